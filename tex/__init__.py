@@ -1,0 +1,1 @@
+"""tex: a tensor-expression compiler."""

@@ -1,0 +1,1 @@
+"""Index arithmetic: canonical forms, ranges and proofs."""

@@ -1,0 +1,1 @@
+"""Automatic schedules, written with the public primitives alone."""

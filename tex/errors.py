@@ -1,0 +1,136 @@
+"""Places in users' source, and the errors that point at them."""
+
+from __future__ import annotations
+
+import itertools
+import linecache
+import os
+import sys
+from collections.abc import Sequence
+from dataclasses import dataclass
+from types import FrameType
+
+_PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+
+
+@dataclass(frozen=True)
+class Span:
+    """A stretch of one source line. Lines and columns count from 1."""
+
+    file: str
+    line: int
+    column: int = 1
+    width: int = 1
+    text: str = ""
+
+    def __str__(self) -> str:
+        return f"{self.file}:{self.line}:{self.column}"
+
+    def excerpt(self) -> str:
+        """The line with carets under the stretch; empty if the text is unknown."""
+        text = self.text.rstrip()
+        if not text:
+            return ""
+        lead = "".join(c if c == "\t" else " " for c in text[: self.column - 1])
+        width = max(1, min(self.width, len(text) - len(lead)))
+        return f"    {text}\n    {lead}{'^' * width}"
+
+
+def caller_span() -> Span | None:
+    """The innermost Python expression being run that is not part of tex."""
+    frame: FrameType | None = sys._getframe(1)
+    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+        frame = frame.f_back
+    if frame is None:
+        return None
+    positions = itertools.islice(frame.f_code.co_positions(), frame.f_lasti // 2, None)
+    line, end_line, start, end = next(positions, (None, None, None, None))
+    line = line or frame.f_lineno
+    text = linecache.getline(frame.f_code.co_filename, line, frame.f_globals)
+    # Python counts columns in UTF-8 bytes.
+    encoded = text.encode()
+    column = len(encoded[: start or 0].decode(errors="ignore"))
+    width = len(encoded[start : end if end_line == line else None].decode(errors="ignore"))
+    return Span(frame.f_code.co_filename, line, column + 1, width, text)
+
+
+class TexError(Exception):
+    """A mistake in a user's program, schedule or data.
+
+    `hint` says what would work, and `notes` are further places that bear on the mistake.
+    """
+
+    def __init__(
+        self,
+        message: str,
+        span: Span | None = None,
+        hint: str | None = None,
+        notes: Sequence[tuple[str, Span | None]] = (),
+    ) -> None:
+        super().__init__(message)
+        self.message = message
+        self.span = span
+        self.hint = hint
+        self.notes = tuple(notes)
+
+    def __str__(self) -> str:
+        parts = [_locate(self.message, self.span)]
+        parts += [_locate(f"note: {note}", span) for note, span in self.notes]
+        if self.hint:
+            parts.append(f"hint: {self.hint}")
+        return "\n".join(parts)
+
+
+def _locate(message: str, span: Span | None) -> str:
+    return message if span is None else f"{span}: {message}\n{span.excerpt()}".rstrip()
+
+
+class SourceError(TexError):
+    """A definition has a wrong syntax, name, type or range."""
+
+    @property
+    def line(self) -> int | None:
+        return self.span.line if self.span else None
+
+    @property
+    def column(self) -> int | None:
+        return self.span.column if self.span else None
+
+
+class ScheduleError(TexError):
+    """A schedule step is refused, because it could change the answer or cannot run."""
+
+
+class ArgumentError(TexError):
+    """The arguments of a call do not fit. Nothing was written."""
+
+
+class DeviceError(TexError):
+    """A device or a toolchain is missing, or has failed."""
+
+
+@dataclass(frozen=True)
+class Finding:
+    """One fault of a running kernel."""
+
+    kind: str
+    message: str
+    span: Span | None = None
+
+    def __str__(self) -> str:
+        return _locate(f"{self.kind}: {self.message}", self.span)
+
+
+class KernelFault(TexError):
+    """A kernel did something undefined; `findings` lists what."""
+
+    def __init__(self, findings: Sequence[Finding]) -> None:
+        super().__init__("\n".join(map(str, findings)))
+        self.findings = list(findings)
+
+    def __reduce__(self) -> tuple[type[KernelFault], tuple[list[Finding]]]:
+        return KernelFault, (self.findings,)
+
+
+class InternalError(Exception):
+    """A bug in tex itself. It is no `TexError`, so that it never passes as a refusal."""

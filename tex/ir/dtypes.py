@@ -1,0 +1,86 @@
+"""Element types, named as NumPy names them."""
+
+from __future__ import annotations
+
+import math
+import struct
+from typing import Any
+
+import numpy as np
+
+BOOL = "bool"
+# An exact integer: a loop variable, a size, a stride or an offset. It never wraps, so algebra
+# may rewrite it. Each kernel picks a machine width that holds all of its indices.
+INDEX = "index"
+
+SIGNED = ("int8", "int16", "int32", "int64")
+UNSIGNED = ("uint8", "uint16", "uint32", "uint64")
+# These are only loaded, stored, selected and cast: the IR computes on them in float32.
+HALVES = ("float16", "bfloat16")
+FLOATS = (*HALVES, "float32", "float64")
+DATA_TYPES = (BOOL, *SIGNED, *UNSIGNED, *FLOATS)
+
+_BYTES = {BOOL: 1, INDEX: 8} | {name: int(name.lstrip("bfloatuin")) // 8 for name in DATA_TYPES[1:]}
+SHORT_NAMES = {
+    name: name.replace("uint", "u").replace("int", "i").replace("float", "f") for name in DATA_TYPES
+}
+# Every way to write a type, to its one name.
+SPELLINGS = {name: name for name in DATA_TYPES} | {v: k for k, v in SHORT_NAMES.items()}
+
+Number = bool | int | float
+
+
+def is_float(dtype: str) -> bool:
+    return dtype in FLOATS
+
+
+def is_integer(dtype: str) -> bool:
+    return dtype == INDEX or dtype in SIGNED or dtype in UNSIGNED
+
+
+def size_in_bytes(dtype: str) -> int:
+    return _BYTES[dtype]
+
+
+def computed_in(dtype: str) -> str:
+    """The type in which arithmetic on `dtype` is done."""
+    return "float32" if dtype in HALVES else dtype
+
+
+def integer_range(dtype: str) -> tuple[int, int]:
+    """The least and the greatest value of an integer type, or of bool."""
+    bits = 1 if dtype == BOOL else 8 * _BYTES[dtype]
+    if dtype == BOOL or dtype in UNSIGNED:
+        return 0, 2**bits - 1
+    return -(2 ** (bits - 1)), 2 ** (bits - 1) - 1
+
+
+def to_numpy(dtype: str) -> np.dtype[Any]:
+    if dtype == "bfloat16":
+        import ml_dtypes
+
+        return np.dtype(ml_dtypes.bfloat16)
+    return np.dtype("int64" if dtype == INDEX else dtype)
+
+
+def convert(value: Number, dtype: str) -> Number:
+    """`value` after a cast: floats round, integers wrap, and float to integer saturates."""
+    if dtype == BOOL:
+        return bool(value)
+    if is_float(dtype):
+        return _round(float(value), dtype)
+    low, high = integer_range(dtype)
+    if isinstance(value, float):
+        return 0 if math.isnan(value) else int(min(max(value, low), high))
+    return int(value) if dtype == INDEX else (value - low) % (high - low + 1) + low
+
+
+def _round(value: float, dtype: str) -> float:
+    if dtype == "float64" or not math.isfinite(value):
+        return value
+    if dtype == "bfloat16":
+        (bits,) = struct.unpack("I", struct.pack("f", _round(value, "float32")))
+        bits = (bits + 0x7FFF + (bits >> 16 & 1)) & 0xFFFF0000
+        return float(struct.unpack("f", struct.pack("I", bits))[0])
+    with np.errstate(over="ignore"):
+        return float(np.dtype(dtype).type(value))

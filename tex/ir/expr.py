@@ -1,0 +1,392 @@
+"""Expressions. Equal expressions are one object, so `is` compares them and they form a DAG."""
+
+from __future__ import annotations
+
+import itertools
+import operator
+import threading
+from collections.abc import Callable, Hashable, Iterable, Sequence
+from dataclasses import dataclass
+from typing import Any, TypeVar
+from weakref import WeakValueDictionary
+
+from tex.errors import InternalError
+from tex.ir import dtypes
+from tex.ir.dtypes import BOOL, INDEX, Number
+from tex.ir.operators import COMPARISONS, OPERATORS, floordiv_numbers, truncdiv_numbers
+
+_NO_VARIABLES: frozenset[Var] = frozenset()
+
+
+class Expr:
+    """A typed, immutable expression.
+
+    `variables` are the variables in it. It is `pure` if it reads no memory and has no effect,
+    so that it may be moved or shared freely.
+
+    The Python operators here are for the compiler's own use: they neither promote nor convert,
+    and `//` and `%` floor. Users' expressions are `tex.tensor.values.Value`.
+    """
+
+    __slots__ = ("__weakref__", "args", "dtype", "pure", "variables")
+
+    args: tuple[Expr, ...]
+    dtype: str
+    pure: bool
+    variables: frozenset[Var]
+
+    def _fill(self, dtype: str, args: tuple[Expr, ...], pure: bool) -> None:
+        variables = _NO_VARIABLES
+        for arg in args:
+            pure = pure and arg.pure
+            if not arg.variables <= variables:
+                variables = variables | arg.variables if variables else arg.variables
+        self.dtype, self.args, self.pure, self.variables = dtype, args, pure, variables
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        """The same kind of node over other operands."""
+        return self
+
+    def __add__(self, other: Operand) -> Expr:
+        return apply("add", self, other)
+
+    def __radd__(self, other: Number) -> Expr:
+        return apply("add", other, self)
+
+    def __sub__(self, other: Operand) -> Expr:
+        return apply("sub", self, other)
+
+    def __rsub__(self, other: Number) -> Expr:
+        return apply("sub", other, self)
+
+    def __mul__(self, other: Operand) -> Expr:
+        return apply("mul", self, other)
+
+    def __rmul__(self, other: Number) -> Expr:
+        return apply("mul", other, self)
+
+    def __floordiv__(self, other: Operand) -> Expr:
+        return apply("floordiv", self, other)
+
+    def __mod__(self, other: Operand) -> Expr:
+        return apply("floormod", self, other)
+
+    def __lt__(self, other: Operand) -> Expr:
+        return apply("lt", self, other)
+
+    def __le__(self, other: Operand) -> Expr:
+        return apply("le", self, other)
+
+    def __gt__(self, other: Operand) -> Expr:
+        return apply("lt", other, self)
+
+    def __ge__(self, other: Operand) -> Expr:
+        return apply("le", other, self)
+
+    def __bool__(self) -> bool:
+        raise InternalError("an IR expression has no truth value; compare it with `is`")
+
+    def __repr__(self) -> str:
+        return f"<{type(self).__name__} {self.dtype}>"
+
+
+Operand = Expr | Number
+_Node = TypeVar("_Node", bound=Expr)
+
+# Keys name operands by id: a node keeps its operands alive, and its entry dies with it.
+_nodes: WeakValueDictionary[Hashable, Any] = WeakValueDictionary()
+_nodes_lock = threading.Lock()
+_serials = itertools.count()
+
+
+def _intern(key: Hashable, node: _Node) -> _Node:
+    with _nodes_lock:
+        interned: _Node = _nodes.setdefault(key, node)
+    return interned
+
+
+class Var(Expr):
+    """A variable. Two with one name are still two; `serial` orders them by age."""
+
+    __slots__ = ("name", "serial")
+    __match_args__ = ("name",)
+
+    def __init__(self, name: str, dtype: str = INDEX) -> None:
+        self._fill(dtype, (), pure=True)
+        self.name = name
+        self.serial = next(_serials)
+        self.variables = frozenset((self,))
+
+    def __repr__(self) -> str:
+        return self.name
+
+
+class Const(Expr):
+    """A number, already rounded or wrapped to its type."""
+
+    __slots__ = ("value",)
+    __match_args__ = ("value",)
+
+    value: Number
+
+    def __new__(cls, value: Number, dtype: str = INDEX) -> Const:
+        if dtype != INDEX or type(value) is not int:
+            value = dtypes.convert(value, dtype)
+        key = (dtype, value.hex() if isinstance(value, float) else value)
+        node: Const | None = _nodes.get(key)
+        if node is None:
+            node = super().__new__(cls)
+            node._fill(dtype, (), pure=True)
+            node.value = value
+            node = _intern(key, node)
+        return node
+
+    def __repr__(self) -> str:
+        return repr(self.value)
+
+
+class Op(Expr):
+    """One of `tex.ir.operators.OPERATORS`. `apply` and `cast` make these, and fold constants."""
+
+    __slots__ = ("name",)
+    __match_args__ = ("name", "args")
+
+    name: str
+
+    def __new__(cls, name: str, args: tuple[Expr, ...], dtype: str) -> Op:
+        key = (name, dtype, *map(id, args))
+        node: Op | None = _nodes.get(key)
+        if node is None:
+            node = super().__new__(cls)
+            node._fill(dtype, args, pure=True)
+            node.name = name
+            node = _intern(key, node)
+        return node
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        if self.name == "cast":
+            return cast(args[0], self.dtype)
+        if OPERATORS[self.name].converts:
+            return Op(self.name, tuple(args), self.dtype)
+        return apply(self.name, *args)
+
+
+@dataclass(eq=False, repr=False)
+class Buffer:
+    """A named array. It is never changed once made, and is equal only to itself.
+
+    `strides` count elements; None means C order without gaps. `scope` is "global", "shared"
+    or "local". The first element's address is a multiple of `alignment` bytes, and always of
+    the element's size.
+    """
+
+    name: str
+    dtype: str
+    extents: tuple[Expr, ...]
+    strides: tuple[Expr, ...] | None = None
+    scope: str = "global"
+    alignment: int = 1
+
+    def __repr__(self) -> str:
+        return self.name
+
+    @property
+    def element_count(self) -> Expr:
+        return product(self.extents)
+
+    @property
+    def element_strides(self) -> tuple[Expr, ...]:
+        """The strides, written out also where they are those of C order."""
+        if self.strides is not None:
+            return self.strides
+        return tuple(product(self.extents[dim + 1 :]) for dim in range(len(self.extents)))
+
+
+class Load(Expr):
+    """An element of a buffer: one index a dimension, or one offset once the IR is flat."""
+
+    __slots__ = ("buffer",)
+    __match_args__ = ("buffer", "args")
+
+    buffer: Buffer
+
+    def __new__(cls, buffer: Buffer, indices: Iterable[Expr]) -> Load:
+        args = tuple(indices)
+        key = (id(buffer), *map(id, args))
+        node: Load | None = _nodes.get(key)
+        if node is None:
+            node = super().__new__(cls)
+            node._fill(buffer.dtype, args, pure=False)
+            node.buffer = buffer
+            node = _intern(key, node)
+        return node
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        return Load(self.buffer, args)
+
+
+class Text(Expr):
+    """A string operand of a `Call` or an attribute."""
+
+    __slots__ = ("text",)
+    __match_args__ = ("text",)
+
+    def __init__(self, text: str) -> None:
+        self._fill("text", (), pure=True)
+        self.text = text
+
+
+class Call(Expr):
+    """One of `tex.ir.operators.INTRINSICS`. It has an effect, so two are never merged."""
+
+    __slots__ = ("name",)
+    __match_args__ = ("name", "args")
+
+    def __init__(self, name: str, args: Sequence[Expr], dtype: str) -> None:
+        self._fill(dtype, tuple(args), pure=False)
+        self.name = name
+
+    def with_args(self, args: Sequence[Expr]) -> Expr:
+        return Call(self.name, args, self.dtype)
+
+
+ZERO, ONE = Const(0), Const(1)
+FALSE, TRUE = Const(False, BOOL), Const(True, BOOL)
+
+BLOCK_INDICES = tuple(Var(f"blockIdx.{letter}") for letter in "xyz")
+THREAD_INDICES = tuple(Var(f"threadIdx.{letter}") for letter in "xyz")
+# Every kernel uses these same six variables.
+HARDWARE_INDICES = {var.name: var for var in BLOCK_INDICES + THREAD_INDICES}
+
+_INTEGER_FOLDS: dict[str, Callable[..., Number]] = {
+    "add": operator.add,
+    "sub": operator.sub,
+    "mul": operator.mul,
+    "neg": operator.neg,
+    "abs": abs,
+    "min": min,
+    "max": max,
+    "floordiv": floordiv_numbers,
+    "fastdiv": floordiv_numbers,
+    "truncdiv": truncdiv_numbers,
+    "floormod": lambda a, b: a % b if b else 0,
+    "truncmod": lambda a, b: a - truncdiv_numbers(a, b) * b if b else 0,
+    "lt": operator.lt,
+    "le": operator.le,
+    "eq": operator.eq,
+    "ne": operator.ne,
+    "not": operator.not_,
+}
+
+
+def apply(name: str, *operands: Operand) -> Expr:
+    """The operator `name` on operands of one type, which Python numbers among them take on.
+
+    Constants and identities are folded, but never for floats: `x * 0` is NaN at infinity.
+    """
+    alike = operands[1:] if name == "select" else operands
+    dtype = next((operand.dtype for operand in alike if isinstance(operand, Expr)), INDEX)
+    args = tuple(arg if isinstance(arg, Expr) else Const(arg, dtype) for arg in operands)
+    result_type = BOOL if OPERATORS[name].gives_bool else dtype
+    if name == "select":
+        condition, chosen, other = args
+        if isinstance(condition, Const) or (chosen is other and condition.pure):
+            return other if condition is FALSE else chosen
+    elif not dtypes.is_float(dtype):
+        values = [arg.value for arg in args if isinstance(arg, Const)]
+        if len(values) == len(args) and name in _INTEGER_FOLDS:
+            return Const(_INTEGER_FOLDS[name](*values), result_type)
+        if len(args) == 2 and (same := _identity(name, *args)) is not None:
+            return same
+    return Op(name, args, result_type)
+
+
+def _identity(name: str, left: Expr, right: Expr) -> Expr | None:
+    left_value = left.value if isinstance(left, Const) else None
+    right_value = right.value if isinstance(right, Const) else None
+    match name, left_value, right_value:
+        case ("add" | "sub", _, 0) | ("mul" | "floordiv" | "truncdiv" | "fastdiv", _, 1):
+            return left
+        case ("and", _, True) | ("or", _, False) | ("and", False, _) | ("or", True, _):
+            return left
+        case ("add", 0, _) | ("mul", 1, _) | ("and", True, _) | ("or", False, _):
+            return right
+        case ("and", _, False) | ("or", _, True) if left.pure:
+            return right
+        case ("mul", 0, _) | ("mul", _, 0) | ("floormod" | "truncmod", _, 1) if (
+            left.pure and right.pure
+        ):
+            return Const(0, left.dtype)
+    if left is right and left.pure:
+        if name in COMPARISONS:
+            return TRUE if name in ("le", "eq") else FALSE
+        if name in ("min", "max", "and", "or"):
+            return left
+    return None
+
+
+def cast(value: Expr, dtype: str) -> Expr:
+    """`value` converted by the rules of `dtypes.convert`."""
+    if value.dtype == dtype:
+        return value
+    if isinstance(value, Const):
+        return Const(value.value, dtype)
+    widened = isinstance(value, Op) and value.name == "cast" and value.dtype == "float32"
+    if widened and dtype in dtypes.HALVES and value.args[0].dtype == dtype:
+        return value.args[0]
+    return Op("cast", (value,), dtype)
+
+
+def as_index(value: Expr | int) -> Expr:
+    return value if isinstance(value, Expr) else Const(value)
+
+
+def constant_of(expr: Expr) -> int | None:
+    """The value of an integer constant, else None."""
+    return int(expr.value) if isinstance(expr, Const) and not dtypes.is_float(expr.dtype) else None
+
+
+def select(condition: Expr, chosen: Operand, other: Operand) -> Expr:
+    return apply("select", condition, chosen, other)
+
+
+def equal(left: Operand, right: Operand) -> Expr:
+    return apply("eq", left, right)
+
+
+def ceil_div(value: Expr, divisor: Expr | int) -> Expr:
+    return (value + (as_index(divisor) - 1)) // divisor
+
+
+def _fold(name: str, start: Expr, operands: Iterable[Expr]) -> Expr:
+    for operand in operands:
+        start = apply(name, start, operand)
+    return start
+
+
+def product(factors: Iterable[Expr]) -> Expr:
+    return _fold("mul", ONE, factors)
+
+
+def total(terms: Iterable[Expr]) -> Expr:
+    return _fold("add", ZERO, terms)
+
+
+def all_of(conditions: Iterable[Expr]) -> Expr:
+    return _fold("and", TRUE, conditions)
+
+
+def any_of(conditions: Iterable[Expr]) -> Expr:
+    return _fold("or", FALSE, conditions)
+
+
+def conjuncts(condition: Expr) -> list[Expr]:
+    """The conditions that `and` joins in `condition`, left to right."""
+    found, pending = [], [condition]
+    while pending:
+        part = pending.pop()
+        if isinstance(part, Op) and part.name == "and":
+            pending += reversed(part.args)
+        elif part is not TRUE:
+            found.append(part)
+    return found

@@ -1,0 +1,73 @@
+"""The operators and intrinsics of the IR, and what each one means on every target."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+
+
+@dataclass(frozen=True)
+class Operator:
+    """`operands` says which types it takes: "any", "number", "float", "integer" or "bool".
+
+    All operands have one type, which is never a 16-bit float except in `select` and `cast`.
+    The result has it too, unless the operator `gives_bool` or `converts`.
+    """
+
+    arity: int
+    operands: str
+    gives_bool: bool = False
+    converts: bool = False
+
+
+COMPARISONS = ("lt", "le", "eq", "ne")
+FLOAT_FUNCTIONS = (
+    *("exp", "exp2", "expm1", "log", "log2", "log1p", "sqrt", "rsqrt", "sin", "cos", "tanh"),
+    *("sigmoid", "erf", "floor", "ceil", "trunc", "round"),
+)
+
+# Integer data wraps. No operator traps: integer division and remainder by zero give 0.
+OPERATORS: dict[str, Operator] = {
+    **dict.fromkeys(("add", "sub", "mul"), Operator(2, "number")),
+    **dict.fromkeys(("neg", "abs"), Operator(1, "number")),
+    # NaN if either operand is NaN.
+    **dict.fromkeys(("min", "max"), Operator(2, "number")),
+    # As NumPy's floor_divide and mod, on floats too.
+    **dict.fromkeys(("floordiv", "floormod"), Operator(2, "number")),
+    # As C's. Lowering uses them on indices only by a divisor that it has proved positive.
+    **dict.fromkeys(("truncdiv", "truncmod"), Operator(2, "integer")),
+    # A non-negative index by a positive value that the host knows, and has a multiplier for.
+    "fastdiv": Operator(2, "integer"),
+    **dict.fromkeys(("div", "fmod"), Operator(2, "float")),
+    # An integer to a negative power is the truncated quotient: 0 unless the base is 1 or -1.
+    "pow": Operator(2, "number"),
+    # `round` takes halves to the even neighbour.
+    **dict.fromkeys(FLOAT_FUNCTIONS, Operator(1, "float")),
+    **dict.fromkeys(("isnan", "isinf"), Operator(1, "float", gives_bool=True)),
+    # A shift by less than 0 or by the width or more shifts every bit out, as in NumPy.
+    **dict.fromkeys(("bitand", "bitor", "bitxor", "shl", "shr"), Operator(2, "integer")),
+    **dict.fromkeys(("bitnot", "popcount"), Operator(1, "integer")),
+    **dict.fromkeys(COMPARISONS, Operator(2, "any", gives_bool=True)),
+    # These three evaluate only the operands that decide the result.
+    **dict.fromkeys(("and", "or"), Operator(2, "bool")),
+    "select": Operator(3, "any"),
+    "not": Operator(1, "bool"),
+    # By the rules of `dtypes.convert`. Casts to and from 16-bit floats go through float32.
+    "cast": Operator(1, "any", converts=True),
+    # The same bits as another type of the same size.
+    "reinterpret": Operator(1, "any", converts=True),
+    # bounded(x, n): integer data as an index, where a guard has shown that 0 <= x < n.
+    "bounded": Operator(2, "integer", converts=True),
+}
+
+INTRINSICS: dict[str, str] = {
+    "fault": "fault(text): reports an index out of bounds to the host, and gives 0",
+}
+
+
+def floordiv_numbers(dividend: int, divisor: int) -> int:
+    return dividend // divisor if divisor else 0
+
+
+def truncdiv_numbers(dividend: int, divisor: int) -> int:
+    quotient = floordiv_numbers(abs(dividend), abs(divisor))
+    return quotient if (dividend < 0) == (divisor < 0) else -quotient

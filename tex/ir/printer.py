@@ -1,0 +1,223 @@
+"""The IR as text."""
+
+from __future__ import annotations
+
+import json
+import math
+import re
+from collections.abc import Iterator
+
+import numpy as np
+
+from tex.errors import InternalError
+from tex.ir import dtypes
+from tex.ir.dtypes import BOOL, INDEX
+from tex.ir.expr import HARDWARE_INDICES, Buffer, Call, Const, Expr, Load, Op, Text, Var
+from tex.ir.function import LoopFunction, Signature
+from tex.ir.names import Namer
+from tex.ir.stmt import (
+    Allocate,
+    Attribute,
+    Barrier,
+    Body,
+    Evaluate,
+    For,
+    If,
+    Let,
+    Produce,
+    Stmt,
+    Store,
+    ThreadExtent,
+    VectorCopy,
+    While,
+)
+from tex.ir.visit import post_order
+
+INFIX = {
+    **{"add": " + ", "sub": " - ", "mul": "*", "div": "/", "truncdiv": "/", "truncmod": " % "},
+    **{"lt": " < ", "le": " <= ", "eq": " == ", "ne": " != ", "and": " && ", "or": " || "},
+    **{"bitand": " & ", "bitor": " | ", "bitxor": " ^ ", "shl": " << ", "shr": " >> "},
+}
+KEYWORDS = (
+    *("for", "unrolled", "vectorized", "parallel", "while", "if", "else", "let", "allocate"),
+    *("produce", "assert", "true", "false", "inff", "nanf", "inf", "nan", "ramp"),
+)
+# An expression outside a function has no lets, so sharing could make its text exponential.
+_LONGEST_LONE_TEXT = 2000
+
+
+def format_function(function: LoopFunction) -> str:
+    return "".join(f"{line}\n" for line, _ in function_lines(function))
+
+
+def function_lines(function: LoopFunction) -> list[tuple[str, Stmt | None]]:
+    """Each line of the dump, with the statement that starts on it."""
+    printer = _Printer()
+    header = [(line, None) for line in printer.header(function.signature)]
+    return [*header, *printer.body(function.body, "")]
+
+
+def format_body(body: Body) -> str:
+    return "".join(f"{line}\n" for line, _ in _Printer().body(body, ""))
+
+
+def format_expr(expr: Expr) -> str:
+    """One expression for a message, cut short if it is very long."""
+    return _Printer().expr(expr, _LONGEST_LONE_TEXT)
+
+
+def format_constant(constant: Const) -> str:
+    value, dtype = constant.value, constant.dtype
+    if dtype == BOOL:
+        return "true" if value else "false"
+    if not dtypes.is_float(dtype):
+        return str(value) if dtype in (INDEX, "int32") else f"({dtype}){value}"
+    text = f"{value:f}"
+    if math.isfinite(value) and dtypes.convert(float(text), dtype) != value:
+        text = repr(value) if dtype == "float64" else str(np.float32(value))
+    return text if dtype == "float64" else f"{text}f" if dtype == "float32" else f"({dtype}){text}f"
+
+
+def _spell(name: str) -> str:
+    name = re.sub(r"[^\w.]", "_", name)
+    return name if re.match(r"[^\W\d]", name) else f"_{name}"
+
+
+def _quote(text: str) -> str:
+    return json.dumps(text, ensure_ascii=False)
+
+
+class _Printer:
+    def __init__(self) -> None:
+        self._namer = Namer(_spell, (*KEYWORDS, *HARDWARE_INDICES))
+
+    def name(self, thing: Var | Buffer) -> str:
+        if HARDWARE_INDICES.get(thing.name) is thing:
+            return thing.name
+        return self._namer.name(thing, thing.name)
+
+    def header(self, signature: Signature) -> Iterator[str]:
+        def declare(parameter: Buffer | Var) -> str:
+            name = self.name(parameter)
+            if isinstance(parameter, Buffer):
+                text = f"{name}: {parameter.dtype}[{self.listed(parameter.extents)}]"
+                if parameter.strides is not None:
+                    text += f" strides [{self.listed(parameter.strides)}]"
+                return text
+            text = f"{name}: {'size' if parameter in signature.sizes else parameter.dtype}"
+            if parameter in signature.defaults:
+                text += f" = {self.expr(Const(signature.defaults[parameter], parameter.dtype))}"
+            return text
+
+        inputs = ", ".join(map(declare, signature.inputs))
+        outputs = ", ".join(map(declare, signature.outputs))
+        yield f"// func {_spell(signature.name)}({inputs}) -> ({outputs})"
+        if signature.parameters != signature.inputs + signature.outputs:
+            yield f"// order ({', '.join(map(self.name, signature.parameters))})"
+        for parameter in signature.parameters:
+            if isinstance(parameter, Buffer) and parameter.alignment > 1:
+                yield f"// attr [{self.name(parameter)}] storage_alignment = {parameter.alignment}"
+        for requirement in signature.requirements:
+            yield f"assert({self.expr(requirement.condition)}, {_quote(requirement.message)})"
+
+    def listed(self, expressions: tuple[Expr, ...]) -> str:
+        return ", ".join(map(self.expr, expressions))
+
+    def expr(self, root: Expr, longest: int | None = None) -> str:
+        texts: dict[Expr, str] = {}
+        for node in post_order((root,)):
+            text = self._node(node, [texts[arg] for arg in node.args])
+            texts[node] = text if longest is None or len(text) <= longest else "(...)"
+        return texts[root]
+
+    def _node(self, node: Expr, args: list[str]) -> str:
+        match node:
+            case Var():
+                return self.name(node)
+            case Const():
+                return format_constant(node)
+            case Text(text):
+                return _quote(text)
+            case Load(buffer):
+                return f"{self.name(buffer)}[{', '.join(args)}]"
+            case Op(name) if name in INFIX:
+                return f"({args[0]}{INFIX[name]}{args[1]})"
+            case Op("not"):
+                return f"!{args[0]}"
+            case Op("cast"):
+                return f"{node.dtype}({args[0]})"
+            case Op("select"):
+                return f"if_then_else({', '.join(args)})"
+            case Op("reinterpret") | Call() if node.dtype != "void":
+                return f"{node.name}<{node.dtype}>({', '.join(args)})"
+            case Op(name) | Call(name):
+                return f"{name}({', '.join(args)})"
+        raise InternalError(f"cannot print {node!r}")
+
+    def body(self, body: Body, indent: str) -> Iterator[tuple[str, Stmt | None]]:
+        for stmt in body:
+            if isinstance(stmt, For | While | If | Produce):
+                yield from self._block(stmt, indent, indent)
+                continue
+            *remarks, line = self._lines(stmt)
+            yield from ((indent + remark, None) for remark in remarks)
+            yield indent + line, stmt
+
+    def _block(
+        self, stmt: For | While | If | Produce, lead: str, indent: str
+    ) -> Iterator[tuple[str, Stmt | None]]:
+        with self._namer.scope():
+            yield f"{lead}{self._opening(stmt)} {{", stmt
+            yield from self.body(stmt.body, indent + "  ")
+        match stmt:
+            case If(otherwise=(If() as chained,)):
+                yield from self._block(chained, f"{indent}}} else ", indent)
+                return
+            case If(otherwise=otherwise) if otherwise:
+                yield f"{indent}}} else {{", None
+                with self._namer.scope():
+                    yield from self.body(otherwise, indent + "  ")
+        yield f"{indent}}}", None
+
+    def _opening(self, stmt: For | While | If | Produce) -> str:
+        match stmt:
+            case For(var, start, extent, _, kind):
+                bounds = self.listed((start, extent))
+                return f"{'for' if kind == 'serial' else kind} ({self.name(var)}, {bounds})"
+            case While(condition):
+                return f"while ({self.expr(condition)})"
+            case If(condition):
+                return f"if ({self.expr(condition)})"
+            case Produce(name):
+                return f"produce {_spell(name)}"
+
+    def _lines(self, stmt: Stmt) -> list[str]:
+        match stmt:
+            case Store(target, value):
+                return [f"{self.expr(target)} = {self.expr(value)}"]
+            case VectorCopy(target, source, lanes):
+                return [f"{self._vector(target, lanes)} = {self._vector(source, lanes)}"]
+            case Let(var, value):
+                text = self.expr(value)
+                dtype = "" if var.dtype == INDEX else f": {var.dtype}"
+                return [f"let {self.name(var)}{dtype} = {text}"]
+            case Allocate(buffer):
+                name = self.name(buffer)
+                shape = " * ".join(map(self.expr, buffer.extents)) or "1"
+                lines = [f"// attr [{name}] storage_scope = {_quote(buffer.scope)}"]
+                if buffer.alignment > 1:
+                    lines.append(f"// attr [{name}] storage_alignment = {buffer.alignment}")
+                return [*lines, f"allocate {name}[{buffer.dtype} * {shape}]"]
+            case ThreadExtent(var, extent):
+                axis = f"iter_var({var.name}, , {var.name})"
+                return [f"// attr [{axis}] thread_extent = {self.expr(extent)}"]
+            case Attribute(subject, key, value):
+                return [f"// attr [{subject}] {key} = {self.expr(value)}"]
+            case Barrier(scope):
+                return [f"tvm_storage_sync({_quote(scope)})"]
+            case Evaluate(value):
+                return [self.expr(value)]
+        raise InternalError(f"cannot print a {type(stmt).__name__}")
+
+    def _vector(self, first: Load, lanes: int) -> str:
+        return f"{self.name(first.buffer)}[ramp({self.listed(first.args)}, 1, {lanes})]"

@@ -1,0 +1,161 @@
+"""Walks and rewrites. Expressions can be as deep as a user's program, so theirs never recurse."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
+from dataclasses import replace
+from functools import cache
+from typing import Any
+
+from tex.ir.expr import Buffer, Expr, Load, Var
+from tex.ir.stmt import Allocate, Body, Stmt, Store, VectorCopy
+
+
+def post_order(
+    roots: Iterable[Expr], enter: Callable[[Expr], bool] | None = None, known: Container[Expr] = ()
+) -> Iterator[Expr]:
+    """Each node once, after its operands.
+
+    Nodes that are `known` are left out, and so are the operands of one that `enter` refuses.
+    """
+    seen: set[Expr] = set()
+    pending = [(root, False) for root in reversed(list(roots))]
+    while pending:
+        node, ready = pending.pop()
+        if ready:
+            yield node
+        elif node not in seen and node not in known:
+            seen.add(node)
+            if node.args and (enter is None or enter(node)):
+                pending.append((node, True))
+                pending += [(arg, False) for arg in reversed(node.args)]
+            else:
+                yield node
+
+
+def loads_in(roots: Iterable[Expr]) -> list[Load]:
+    return [node for node in post_order(roots, lambda e: not e.pure) if isinstance(node, Load)]
+
+
+def rewrite(
+    root: Expr,
+    rule: Callable[[Expr], Expr],
+    enter: Callable[[Expr], bool] | None = None,
+    done: dict[Expr, Expr] | None = None,
+) -> Expr:
+    """Applies `rule` from the leaves up, to nodes whose operands are rewritten already.
+
+    `done` maps nodes to their results. It can be given ahead, and shared between calls.
+    """
+    done = {} if done is None else done
+    for node in post_order((root,), enter, done):
+        rebuilt = node
+        if node.args and (enter is None or enter(node)):
+            args = tuple(done[arg] for arg in node.args)
+            rebuilt = node if args == node.args else node.with_args(args)
+        done[node] = rule(rebuilt)
+    return done[root]
+
+
+def substitute(root: Expr, values: Mapping[Var, Expr]) -> Expr:
+    if root.variables.isdisjoint(values):
+        return root
+    wanted = {var for var in root.variables if var in values}
+    done: dict[Expr, Expr] = {var: values[var] for var in wanted}
+    return rewrite(root, lambda node: node, lambda node: not wanted.isdisjoint(node.variables), done)
+
+
+def replace_loads(root: Expr, rule: Callable[[Load], Expr]) -> Expr:
+    return rewrite(root, lambda e: rule(e) if isinstance(e, Load) else e, lambda e: not e.pure)
+
+
+@cache
+def _fields(kind: type[Any], annotations: tuple[str, ...]) -> tuple[str, ...]:
+    return tuple(name for name, f in kind.__dataclass_fields__.items() if f.type in annotations)
+
+
+def _expression_fields(stmt: Stmt) -> tuple[str, ...]:
+    return _fields(stmt.__class__, ("Expr", "Load", "tuple[Expr, ...]", "tuple[Load, ...]"))
+
+
+def _body_fields(stmt: Stmt) -> tuple[str, ...]:
+    return _fields(stmt.__class__, ("Body",))
+
+
+def bodies_of(stmt: Stmt) -> list[Body]:
+    return [getattr(stmt, name) for name in _body_fields(stmt)]
+
+
+def expressions_of(stmt: Stmt) -> list[Expr]:
+    """The statement's own expressions, a store's target among them; not those of its bodies."""
+    if isinstance(stmt, Allocate):
+        return list(stmt.buffer.extents)
+    found: list[Expr] = []
+    for name in _expression_fields(stmt):
+        value = getattr(stmt, name)
+        found += value if isinstance(value, tuple) else [value]
+    return found
+
+
+def walk(body: Body) -> Iterator[Stmt]:
+    """Every statement, in the order of the text."""
+    pending = list(reversed(body))
+    while pending:
+        stmt = pending.pop()
+        yield stmt
+        for inner in reversed(bodies_of(stmt)):
+            pending += reversed(inner)
+
+
+def map_bodies(stmt: Stmt, change: Callable[[Body], Body]) -> Stmt:
+    changes: dict[str, Any] = {name: change(getattr(stmt, name)) for name in _body_fields(stmt)}
+    return replace(stmt, **changes) if changes else stmt
+
+
+def map_own_expressions(stmt: Stmt, change: Callable[[Expr], Expr]) -> Stmt:
+    """Changes what `expressions_of` lists, except the extents of an allocation."""
+    changes: dict[str, Any] = {}
+    for name in _expression_fields(stmt):
+        old = getattr(stmt, name)
+        new = tuple(map(change, old)) if isinstance(old, tuple) else change(old)
+        if new != old:
+            changes[name] = new
+    return replace(stmt, **changes) if changes else stmt
+
+
+def map_statements(body: Body, rule: Callable[[Stmt], Iterable[Stmt]]) -> Body:
+    """Replaces each statement by what `rule` gives for it, innermost first."""
+    return tuple(
+        new
+        for stmt in body
+        for new in rule(map_bodies(stmt, lambda inner: map_statements(inner, rule)))
+    )
+
+
+def map_expressions(body: Body, change: Callable[[Expr], Expr]) -> Body:
+    return map_statements(body, lambda stmt: (map_own_expressions(stmt, change),))
+
+
+def substitute_in(body: Body, values: Mapping[Var, Expr]) -> Body:
+    return map_expressions(body, lambda expr: substitute(expr, values))
+
+
+def writes_of(stmt: Stmt) -> list[Load]:
+    """The elements that the statement itself writes; of a vector, the first."""
+    return [stmt.target] if isinstance(stmt, Store | VectorCopy) else []
+
+
+def reads_of(stmt: Stmt) -> list[Load]:
+    """The elements that the statement itself reads; of a vector, the first."""
+    roots = expressions_of(stmt)
+    if isinstance(stmt, Store | VectorCopy):
+        roots = [*stmt.target.args, *roots[1:]]
+    return loads_in(roots)
+
+
+def written_buffers(body: Body) -> set[Buffer]:
+    return {place.buffer for stmt in walk(body) for place in writes_of(stmt)}
+
+
+def read_buffers(body: Body) -> set[Buffer]:
+    return {place.buffer for stmt in walk(body) for place in reads_of(stmt)}

@@ -1,0 +1,1 @@
+"""How to compute: stages, their axes, and the primitives that change them."""

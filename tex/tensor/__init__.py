@@ -1,0 +1,1 @@
+"""What to compute: tensors, operations and whole programs."""

@@ -1,0 +1,98 @@
+"""Operations that compute each element of their result from a formula."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+
+from tex.errors import Span
+from tex.ir.expr import TRUE, Expr, Load, Var
+from tex.ir.visit import substitute
+from tex.tensor.axis import Axis
+from tex.tensor.tensor import Operation
+
+
+@dataclass(frozen=True, eq=False)
+class Reducer:
+    """Folds tuples: `combined` is a formula in the accumulators `left` and new values `right`.
+
+    `name` is "sum", "prod", "max", "min", "argmax", "argmin", "any" or "all" if `builtin`; these
+    are associative and commutative. No accumulator is a 16-bit float.
+    """
+
+    name: str
+    left: tuple[Var, ...]
+    right: tuple[Var, ...]
+    combined: tuple[Expr, ...]
+    identity: tuple[Expr, ...]
+    builtin: bool = True
+
+    def combine(self, left: Sequence[Expr], right: Sequence[Expr]) -> tuple[Expr, ...]:
+        values = dict(zip(self.left + self.right, (*left, *right), strict=True))
+        return tuple(substitute(formula, values) for formula in self.combined)
+
+
+@dataclass(frozen=True, eq=False)
+class Reduction:
+    """Folds `sources` over `axes`, wherever `condition` holds, from `init` or the identity.
+
+    `results` stand for the final accumulators in the formulas of the operation.
+    """
+
+    reducer: Reducer
+    axes: tuple[Axis, ...]
+    sources: tuple[Expr, ...]
+    results: tuple[Var, ...]
+    condition: Expr = TRUE
+    init: tuple[Expr, ...] | None = None
+
+    def expressions(self) -> list[Expr]:
+        ranges = [bound for axis in self.axes for bound in (axis.start, axis.extent)]
+        return [*ranges, self.condition, *self.sources, *(self.init or ())]
+
+    def mapped(self, change: Callable[[Expr], Expr]) -> Reduction:
+        """With every expression changed. An axis is replaced only if its range changes."""
+        axes = []
+        for axis in self.axes:
+            start, extent = change(axis.start), change(axis.extent)
+            same = start is axis.start and extent is axis.extent
+            axes.append(axis if same else Axis(axis.index, extent, axis.kind, start))
+        return replace(
+            self,
+            axes=tuple(axes),
+            sources=tuple(map(change, self.sources)),
+            condition=change(self.condition),
+            init=None if self.init is None else tuple(map(change, self.init)),
+        )
+
+
+class ComputeOp(Operation):
+    """`output(n)[axis] = formulas[n]`, after the `reduction` if there is one.
+
+    With a reduction the formulas finish it: they round to 16 bits, divide for a mean, or pick
+    the index of an argmax. A subscript is an index expression; one that comes from data is
+    `cast(data, INDEX)`. `places` says where the user wrote each read.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        axis: Sequence[Axis],
+        formulas: Sequence[Expr],
+        reduction: Reduction | None = None,
+        span: Span | None = None,
+        places: Mapping[Load, Span] | None = None,
+    ) -> None:
+        super().__init__(name, span)
+        self.axis = list(axis)
+        self.formulas = tuple(formulas)
+        self.reduction = reduction
+        self.places = places or {}
+        self._give([formula.dtype for formula in formulas], [each.extent for each in axis])
+
+    @property
+    def reduce_axis(self) -> list[Axis]:
+        return list(self.reduction.axes) if self.reduction else []
+
+    def expressions(self) -> list[Expr]:
+        return [*(self.reduction.expressions() if self.reduction else ()), *self.formulas]

@@ -1,0 +1,45 @@
+"""A whole program: operations in order, behind a signature."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable
+from dataclasses import dataclass
+from functools import cached_property
+
+from tex.ir.function import Signature
+from tex.tensor.tensor import Operation, Tensor
+
+
+def in_dependence_order(
+    roots: Iterable[Operation], reads: Callable[[Operation], Iterable[Tensor]] | None = None
+) -> list[Operation]:
+    """`roots` and all that they read, each operation after its inputs."""
+    ordered: list[Operation] = []
+    seen: set[Operation] = set()
+    pending = [(op, False) for op in reversed(list(roots))]
+    while pending:
+        op, ready = pending.pop()
+        if ready:
+            ordered.append(op)
+        elif op not in seen:
+            seen.add(op)
+            pending.append((op, True))
+            inputs = list(reads(op)) if reads else op.input_tensors
+            pending += [(tensor.op, False) for tensor in reversed(inputs)]
+    return ordered
+
+
+@dataclass(frozen=True, eq=False)
+class Program:
+    """What to compute, with all types known. Every buffer of `signature` is a `Tensor`."""
+
+    signature: Signature
+
+    @cached_property
+    def outputs(self) -> list[Tensor]:
+        return [buffer for buffer in self.signature.outputs if isinstance(buffer, Tensor)]
+
+    @cached_property
+    def operations(self) -> list[Operation]:
+        """Those that the outputs need, placeholders included, each after its inputs."""
+        return in_dependence_order(tensor.op for tensor in self.outputs)
