@@ -1,0 +1,74 @@
+"""Bounds of an index over some of its loops, in terms of the others."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Set
+
+from tex.arith.analyzer import Analyzer
+from tex.arith.polynomial import Poly, expand
+from tex.ir.expr import Expr, Op, Var, apply
+
+_LARGEST_SEARCHED = 2**16
+_MOST_ELIMINATIONS = 64
+
+
+def bound(analyzer: Analyzer, poly: Poly, over: Set[Var], upper: bool) -> Poly | None:
+    """A bound of `poly` that reads no memory and has none of the variables `over`."""
+    facts = analyzer.facts
+    for _ in range(_MOST_ELIMINATIONS):
+        varying = [a for a in poly.atoms() if not (a.pure and a.variables.isdisjoint(over))]
+        if not varying:
+            return poly
+        atom = max(varying, key=facts.rank)
+        factor, rest = poly.split((atom,))
+        rising = facts.nonnegative(factor)
+        if not rising and not facts.nonnegative(-factor):
+            return None
+        limit = _atom_bound(analyzer, atom, over, upper == rising)
+        if limit is None:
+            return None
+        poly = factor * limit + rest
+    return None
+
+
+def _atom_bound(analyzer: Analyzer, atom: Expr, over: Set[Var], upper: bool) -> Poly | None:
+    if isinstance(atom, Var):
+        return analyzer.facts.ranges.get(atom, (None, None))[upper]
+    if (operands := analyzer.divider.operands(atom, "floordiv")) is not None:
+        dividend = bound(analyzer, operands[0], over, upper)
+        if dividend is not None and operands[1].variables().isdisjoint(over):
+            return analyzer.divider.divide(dividend, operands[1])[0]
+    elif analyzer.divider.operands(atom, "floormod") or _is(atom, "bounded"):
+        return expand(atom.args[1]) - 1 if upper else Poly({})
+    elif isinstance(atom, Op) and atom.name in ("min", "max", "select"):
+        limits = [bound(analyzer, expand(arg), over, upper) for arg in atom.args[-2:]]
+        known = [analyzer.render(limit) for limit in limits if limit is not None]
+        if len(known) == 2:
+            widest = "max" if upper else "min"
+            return analyzer.poly(apply(widest if atom.name == "select" else atom.name, *known))
+        if known and atom.name == ("min" if upper else "max"):
+            return expand(known[0])
+    constant = analyzer.facts.atom_interval(atom)[upper]
+    return Poly.constant(int(constant)) if math.isfinite(constant) else None
+
+
+def _is(expr: Expr, name: str) -> bool:
+    return isinstance(expr, Op) and expr.name == name
+
+
+def constant_upper_bound(analyzer: Analyzer, poly: Poly) -> int | None:
+    """The least constant that `poly` is proved not to exceed; 0 or more."""
+    facts = analyzer.facts
+    if poly.value is not None:
+        return max(poly.value, 0)
+    most = facts.interval(poly)[1]
+    if most > _LARGEST_SEARCHED and not facts.nonnegative(-poly + _LARGEST_SEARCHED):
+        return int(most) if math.isfinite(most) else None
+    low, high = 0, max(0, int(min(most, _LARGEST_SEARCHED)))
+    if high and not facts.nonnegative(-poly + (high - 1)):
+        return high
+    while low < high:
+        middle = (low + high) // 2
+        low, high = (low, middle) if facts.nonnegative(-poly + middle) else (middle + 1, high)
+    return high
