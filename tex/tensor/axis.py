@@ -2,12 +2,41 @@
 
 from __future__ import annotations
 
-from typing import Literal
+from typing import Literal, NamedTuple
 
 from tex.ir.expr import ZERO, Expr, Var
-from tex.tensor.values import Value
+from tex.tensor.values import Value, public_extent
 
 AxisKind = Literal["spatial", "reduce", "scan", "thread"]
+
+
+class LoopVar(Var):
+    """The variable of an axis in a definition, as opposed to one that a call supplies."""
+
+    __slots__ = ()
+
+
+def loop_variables(expr: Expr) -> set[Var]:
+    """The variables of definitions' axes that `expr` involves."""
+    return {var for var in expr.variables if isinstance(var, LoopVar)}
+
+
+class Range(NamedTuple):
+    """The values that an axis takes."""
+
+    min: int | Value
+    extent: int | Value
+
+
+class _AxisComparison(Value):
+    """A condition in a formula. To Python it says if two axes are one, as lists need to know."""
+
+    def __init__(self, condition: Value, truth: bool) -> None:
+        super().__init__(condition.expr)
+        self._truth = truth
+
+    def __bool__(self) -> bool:
+        return self._truth
 
 
 class Axis(Value):
@@ -38,3 +67,26 @@ class Axis(Value):
     @property
     def name(self) -> str:
         return self.index.name
+
+    @property
+    def var(self) -> Value:
+        """The axis as a plain value."""
+        return Value(self.index)
+
+    @property
+    def dom(self) -> Range | None:
+        """Its range, unless it is a thread axis without one."""
+        return Range(public_extent(self.start), public_extent(self.extent)) if self.sized else None
+
+    def __eq__(self, other: object) -> Value:  # type: ignore[override]
+        condition = super().__eq__(other)
+        return _AxisComparison(condition, self is other) if isinstance(other, Axis) else condition
+
+    def __ne__(self, other: object) -> Value:  # type: ignore[override]
+        condition = super().__ne__(other)
+        if isinstance(other, Axis):
+            return _AxisComparison(condition, self is not other)
+        return condition
+
+    def __hash__(self) -> int:
+        return id(self)

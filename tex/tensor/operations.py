@@ -7,9 +7,11 @@ from dataclasses import dataclass, replace
 
 from tex.errors import Span
 from tex.ir.expr import TRUE, Expr, Load, Var
+from tex.ir.function import Requirement
 from tex.ir.visit import substitute
 from tex.tensor.axis import Axis
 from tex.tensor.tensor import Operation
+from tex.tensor.values import Value, value_of
 
 
 @dataclass(frozen=True, eq=False)
@@ -82,17 +84,24 @@ class ComputeOp(Operation):
         reduction: Reduction | None = None,
         span: Span | None = None,
         places: Mapping[Load, Span] | None = None,
+        requirements: Sequence[Requirement] = (),
     ) -> None:
         super().__init__(name, span)
         self.axis = list(axis)
         self.formulas = tuple(formulas)
         self.reduction = reduction
         self.places = places or {}
+        self.requirements = tuple(requirements)
         self._give([formula.dtype for formula in formulas], [each.extent for each in axis])
 
     @property
     def reduce_axis(self) -> list[Axis]:
         return list(self.reduction.axes) if self.reduction else []
+
+    @property
+    def body(self) -> list[Value]:
+        """The formula of each output; with a reduction, the values that it folds."""
+        return list(map(value_of, self.reduction.sources if self.reduction else self.formulas))
 
     def expressions(self) -> list[Expr]:
         return [*(self.reduction.expressions() if self.reduction else ()), *self.formulas]

@@ -2,19 +2,30 @@
 
 from __future__ import annotations
 
+import itertools
 from collections.abc import Sequence
 from functools import cached_property
+from weakref import WeakKeyDictionary
 
 from tex.errors import Span
-from tex.ir.expr import Buffer, Expr, Var
+from tex.ir.expr import Buffer, Expr, Load, Var
+from tex.ir.function import Requirement
 from tex.ir.visit import loads_in
+from tex.tensor.places import counted, here, mistake
+from tex.tensor.values import Arithmetic, Value, as_subscript, public_extent, value_of
+
+_serials = itertools.count()
 
 
-class Tensor(Buffer):
+class Tensor(Buffer, Arithmetic):
     """The result number `value_index` of `op`. Definitions read it with `Load(tensor, indices)`.
 
-    Its extents are never negative, and depend only on sizes.
+    Its extents are never negative, and depend only on sizes. `read_places` says where the user
+    last wrote each read of it.
     """
+
+    # Python would otherwise iterate by subscripting, without end.
+    __iter__ = None
 
     def __init__(
         self, op: Operation, value_index: int, name: str, dtype: str, extents: Sequence[Expr]
@@ -22,6 +33,40 @@ class Tensor(Buffer):
         super().__init__(name, dtype, tuple(extents))
         self.op = op
         self.value_index = value_index
+        self.read_places: WeakKeyDictionary[Load, Span] = WeakKeyDictionary()
+
+    @property
+    def shape(self) -> tuple[int | Value, ...]:
+        """Its extents: Python integers where they are constant."""
+        return tuple(map(public_extent, self.extents))
+
+    @property
+    def ndim(self) -> int:
+        """The number of its dimensions."""
+        return len(self.extents)
+
+    def check_rank(self, subscripts: int) -> None:
+        """Refuses a read with the wrong number of subscripts."""
+        if subscripts != self.ndim:
+            raise mistake(
+                f"`{self.name}` has {counted(self.ndim, 'dimension')}, "
+                f"but is read with {counted(subscripts, 'subscript')}",
+                "give one subscript for each dimension",
+            )
+
+    def __call__(self, *subscripts: object) -> Value:
+        """One element."""
+        self.check_rank(len(subscripts))
+        load = Load(self, map(as_subscript, subscripts))
+        if place := here():
+            self.read_places[load] = place
+        return value_of(load, scalar=not subscripts)
+
+    def __getitem__(self, subscripts: object) -> Value | TensorSlice:
+        return TensorSlice(self, ())[subscripts]
+
+    def as_value(self) -> Value:
+        return self()
 
     @cached_property
     def stride_symbols(self) -> tuple[Var, ...]:
@@ -29,14 +74,38 @@ class Tensor(Buffer):
         return tuple(Var(f"{self.name}.stride{dim}") for dim in range(len(self.extents)))
 
 
+class TensorSlice(Arithmetic):
+    """`A[i]` on its way to `A[i][k]`."""
+
+    __iter__ = None
+
+    def __init__(self, tensor: Tensor, subscripts: tuple[object, ...]) -> None:
+        self.tensor = tensor
+        self.subscripts = subscripts
+
+    def __getitem__(self, more: object) -> Value | TensorSlice:
+        subscripts = (*self.subscripts, *(more if isinstance(more, tuple | list) else (more,)))
+        if len(subscripts) < self.tensor.ndim:
+            return TensorSlice(self.tensor, subscripts)
+        return self.tensor(*subscripts)
+
+    def as_value(self) -> Value:
+        return self.tensor(*self.subscripts)
+
+
 class Operation:
-    """One step of a program. It is never changed once made."""
+    """One step of a program. It is never changed once made.
+
+    `requirements` are what it needs of the sizes, and `serial` orders operations by age.
+    """
 
     outputs: tuple[Tensor, ...]
+    requirements: tuple[Requirement, ...] = ()
 
     def __init__(self, name: str, span: Span | None) -> None:
         self.name = name
         self.span = span
+        self.serial = next(_serials)
 
     def __repr__(self) -> str:
         return f"{type(self).__name__}({self.name})"

@@ -1,0 +1,1 @@
+"""Oracles: programs evaluated by NumPy, with no schedule and no simplifier."""

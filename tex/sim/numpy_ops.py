@@ -1,0 +1,104 @@
+"""What each operator of the IR does to NumPy arrays."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from typing import Any
+
+import numpy as np
+from numpy.typing import NDArray
+
+from tex.ir import dtypes
+from tex.ir.dtypes import Number
+
+Array = NDArray[Any]
+
+
+def array_of(value: Number | Array, dtype: str) -> Array:
+    """A number, or an array, as an array of `dtype`."""
+    if isinstance(value, Number):
+        value = dtypes.convert(value, dtype)
+    return np.asarray(value, dtypes.to_numpy(dtype))
+
+
+def apply_operator(name: str, operands: Sequence[Array], dtype: str) -> Array:
+    """The operator `name`, with a result of `dtype`. Operands broadcast, and all are evaluated."""
+    with np.errstate(all="ignore"):
+        if name == "cast":
+            return _cast(operands[0], dtype)
+        if name == "reinterpret":
+            return operands[0].view(dtypes.to_numpy(dtype))
+        return np.asarray(_MEANINGS[name](*operands)).astype(dtypes.to_numpy(dtype), copy=False)
+
+
+def _cast(value: Array, dtype: str) -> Array:
+    target = dtypes.to_numpy(dtype)
+    if value.dtype.name in dtypes.HALVES or dtype in dtypes.HALVES:
+        value = value.astype(np.float32)
+    if value.dtype.kind != "f" or not dtypes.is_integer(dtype):
+        return value.astype(target)
+    low, high = dtypes.integer_range(dtype)
+    # Unlike `high`, these two are exact in every float type.
+    too_low, too_high = value <= float(low), value >= float(high + 1)
+    whole = np.where(too_low | too_high | np.isnan(value), 0, value).astype(target)
+    return np.where(too_low, target.type(low), np.where(too_high, target.type(high), whole))
+
+
+def _truncdiv(a: Array, b: Array) -> Any:
+    return np.floor_divide(np.subtract(a, np.fmod(a, b)), b)
+
+
+def _power(base: Array, exponent: Array) -> Any:
+    if base.dtype.kind != "i":
+        return np.power(base, exponent)
+    negative = exponent < 0
+    powers = np.power(base, np.where(negative, exponent & 1, exponent))
+    return np.where(negative & (base != 1) & (base != -1), 0, powers)
+
+
+def _popcount(value: Array) -> Any:
+    return np.bitwise_count(value.astype(f"uint{8 * value.itemsize}"))
+
+
+def _in_float64(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
+    return lambda value: function(value.astype(np.float64))
+
+
+_SAME_NAME = "exp exp2 expm1 log log2 log1p sqrt sin cos tanh floor ceil trunc fmod isnan isinf abs"
+_MEANINGS: dict[str, Callable[..., Any]] = {
+    **{name: getattr(np, name) for name in _SAME_NAME.split()},
+    "add": np.add,
+    "sub": np.subtract,
+    "mul": np.multiply,
+    "div": np.divide,
+    "neg": np.negative,
+    "min": np.minimum,
+    "max": np.maximum,
+    "floordiv": np.floor_divide,
+    "fastdiv": np.floor_divide,
+    "floormod": np.mod,
+    "truncdiv": _truncdiv,
+    "truncmod": np.fmod,
+    "pow": _power,
+    "round": np.rint,
+    "rsqrt": _in_float64(lambda x: 1 / np.sqrt(x)),
+    "sigmoid": _in_float64(lambda x: np.exp(np.minimum(x, 0)) / (1 + np.exp(-np.abs(x)))),
+    "erf": np.vectorize(math.erf, otypes=[np.float64]),
+    "bitand": np.bitwise_and,
+    "bitor": np.bitwise_or,
+    "bitxor": np.bitwise_xor,
+    "bitnot": np.invert,
+    "shl": np.left_shift,
+    "shr": np.right_shift,
+    "popcount": _popcount,
+    "lt": np.less,
+    "le": np.less_equal,
+    "eq": np.equal,
+    "ne": np.not_equal,
+    "and": np.logical_and,
+    "or": np.logical_or,
+    "not": np.logical_not,
+    "select": np.where,
+    "bounded": lambda value, _: value,
+}

@@ -1,0 +1,248 @@
+"""A program's definition evaluated by NumPy, tile by tile, with no schedule and no lowering."""
+
+from __future__ import annotations
+
+import itertools
+import math
+from collections import Counter
+from collections.abc import Iterator, Mapping, Sequence
+from typing import Any
+
+import numpy as np
+
+from tex.ir import dtypes
+from tex.ir.dtypes import Number
+from tex.ir.expr import TRUE, Buffer, Expr, Op, Var
+from tex.sim.grid import Bindings, evaluate_on_grid
+from tex.sim.numpy_ops import Array, apply_operator, array_of
+from tex.tensor.operations import ComputeOp, Reducer, Reduction
+from tex.tensor.program import Program
+
+Tile = tuple[slice, ...]
+
+# The most points of one intermediate array.
+_TILE_POINTS = 2**20
+_MOST_FACTORS = 8
+_UFUNCS: dict[str, np.ufunc] = {
+    "sum": np.add,
+    "prod": np.multiply,
+    "max": np.maximum,
+    "min": np.minimum,
+    "any": np.logical_or,
+    "all": np.logical_and,
+}
+
+
+def evaluate_program(
+    program: Program, values: Mapping[Buffer | Var, Array | Number]
+) -> list[Array]:
+    """The outputs, from `values` for every input and every size."""
+    known = {key: array_of(value, key.dtype) for key, value in values.items()}
+    computed = [op for op in program.operations if isinstance(op, ComputeOp)]
+    readers = Counter([*program.outputs, *(t for op in computed for t in op.input_tensors)])
+    for op in computed:
+        with np.errstate(all="ignore"):
+            known.update(zip(op.outputs, _Stage(op, known).evaluate(), strict=True))
+        for tensor in op.input_tensors:
+            readers[tensor] -= 1
+            if not readers[tensor]:
+                del known[tensor]
+    return [known[tensor] for tensor in program.outputs]
+
+
+def _tiles(shape: Sequence[int], groups: Sequence[Sequence[int]]) -> Iterator[Tile]:
+    """Covers `shape` in C order. A group lists the dimensions of an array, in order of cutting."""
+    steps = [max(extent, 1) for extent in shape]
+    for group in groups:
+        for dim in group:
+            others = math.prod(steps[other] for other in group if other != dim)
+            steps[dim] = max(1, min(steps[dim], _TILE_POINTS // others))
+    cuts = [
+        [slice(start, min(start + step, extent)) for start in range(0, extent, step)]
+        for extent, step in zip(shape, steps, strict=True)
+    ]
+    return itertools.product(*cuts)
+
+
+def _shape_of(tile: Tile) -> tuple[int, ...]:
+    return tuple(cut.stop - cut.start for cut in tile)
+
+
+def _factors(product: Expr) -> list[Expr]:
+    found, pending = [], [product]
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Op) and node.name == "mul" and len(found + pending) + 1 < _MOST_FACTORS:
+            pending += reversed(node.args)
+        else:
+            found.append(node)
+    return found
+
+
+class _Stage:
+    """One operation. Its grid has a dimension for each spatial axis, then each reduction axis."""
+
+    def __init__(self, op: ComputeOp, known: Bindings) -> None:
+        self._op = op
+        self._known = known
+        self._axes = [*op.axis, *op.reduce_axis]
+        self._rank = len(op.axis)
+        self._spatial = range(self._rank)
+        self._shape = [int(self._at(known, axis.extent)) for axis in op.axis]
+
+    def _at(self, values: Bindings, expr: Expr) -> Array:
+        return evaluate_on_grid([expr], values, self._op.places)[0]
+
+    def _points(self, tile: Tile) -> tuple[dict[Buffer | Var, Array], Array]:
+        """The values, with those of the first axes on a tile, and which points are in range."""
+        values = dict(self._known)
+        in_range = np.ones((), bool)
+        for dim, (axis, cut) in enumerate(zip(self._axes, tile)):
+            offsets = np.arange(cut.start, cut.stop).reshape(-1, *[1] * (len(tile) - dim - 1))
+            values[axis.index] = self._at(values, axis.start) + offsets
+            inside = offsets < self._at(values, axis.extent)
+            in_range = in_range if inside.all() else in_range & inside
+        return values, in_range
+
+    def evaluate(self) -> list[Array]:
+        op = self._op
+        outputs = [np.empty(self._shape, dtypes.to_numpy(tensor.dtype)) for tensor in op.outputs]
+        if 0 in self._shape:
+            return outputs
+        results = {}
+        if op.reduction is not None:
+            results = dict(zip(op.reduction.results, self._reduce(op.reduction), strict=True))
+        for tile in _tiles(self._shape, [self._spatial]):
+            values = self._points(tile)[0] | {var: array[tile] for var, array in results.items()}
+            for output, value in zip(outputs, evaluate_on_grid(op.formulas, values, op.places)):
+                output[tile] = value
+        return outputs
+
+    def _longest_ranges(self) -> list[int]:
+        """The shape of a grid that holds every point of the operation."""
+        shape = list(self._shape)
+        for axis in self._axes[self._rank :]:
+            needed = set(axis.extent.variables)
+            for earlier in reversed(self._axes[: len(shape)]):
+                if earlier.index in needed:
+                    needed |= earlier.start.variables
+            spanned = [n if a.index in needed else min(n, 1) for a, n in zip(self._axes, shape)]
+            extents = (
+                int(self._at(self._points(tile)[0], axis.extent).max())
+                for tile in _tiles(spanned, [range(len(shape))])
+            )
+            shape.append(max([0, *extents]))
+        return shape
+
+    def _reduce(self, reduction: Reduction) -> list[Array]:
+        reducer, shape = reduction.reducer, self._longest_ranges()
+        # Rounding errors are the kernel's to make: long sums here are in float64.
+        widened = reducer.builtin and reducer.name in ("sum", "prod")
+        types = [
+            "float64" if widened and dtypes.is_float(var.dtype) else var.dtype
+            for var in reduction.results
+        ]
+        totals = [np.empty(self._shape, dtypes.to_numpy(dtype)) for dtype in types]
+        for tile in _tiles(self._shape, [self._spatial]):
+            starts = reduction.init or reducer.identity
+            values = evaluate_on_grid(starts, self._points(tile)[0], self._op.places)
+            for total, value in zip(totals, values, strict=True):
+                total[tile] = value
+
+        if self._is_a_contraction(reduction):
+            self._contract(_factors(reduction.sources[0]), shape, totals[0])
+        else:
+            self._fold(reduction, shape, totals)
+        return [
+            apply_operator("cast", [total], var.dtype)
+            for total, var in zip(totals, reduction.results, strict=True)
+        ]
+
+    def _is_a_contraction(self, reduction: Reduction) -> bool:
+        """Whether it is a plain sum of products over a box, which `einsum` can do."""
+        indices = {axis.index for axis in self._axes}
+        source = reduction.sources[0]
+        return (
+            reduction.reducer.builtin
+            and reduction.reducer.name == "sum"
+            and reduction.condition is TRUE
+            and len(_factors(source)) > 1
+            and all(
+                axis.index in source.variables
+                and indices.isdisjoint(axis.start.variables | axis.extent.variables)
+                for axis in reduction.axes
+            )
+        )
+
+    def _contract(self, factors: Sequence[Expr], shape: Sequence[int], total: Array) -> None:
+        spans = [
+            [dim for dim, axis in enumerate(self._axes) if axis.index in factor.variables]
+            for factor in factors
+        ]
+        kept = [dim for dim in self._spatial if any(dim in span for span in spans)]
+        for tile in _tiles(shape, [*spans, kept]):
+            extents = _shape_of(tile)
+            arrays = evaluate_on_grid(factors, self._points(tile)[0], self._op.places)
+            operands: list[Any] = []
+            for array, span in zip(arrays, spans, strict=True):
+                operands += [array.astype(total.dtype).reshape([extents[d] for d in span]), span]
+            # Regrouping the factors could hide a NaN that comes from an infinity.
+            regroup = all(np.isfinite(array).all() for array in arrays)
+            part = np.einsum(*operands, kept, optimize=regroup)
+            total[tile[: self._rank]] += np.reshape(
+                part, [extents[dim] if dim in kept else 1 for dim in self._spatial]
+            )
+
+    def _fold(self, reduction: Reduction, shape: Sequence[int], totals: Sequence[Array]) -> None:
+        reducer, places = reduction.reducer, self._op.places
+        reduced = range(self._rank, len(shape))
+        # A user's reducer goes step by step, so each step should cover many elements.
+        order = [*self._spatial, *reduced] if reducer.builtin else [*reduced, *self._spatial]
+        for tile in _tiles(shape, [order]):
+            values, counted = self._points(tile)
+            counted = counted & evaluate_on_grid([reduction.condition], values, places, counted)[0]
+            sources = evaluate_on_grid(reduction.sources, values, places, counted)
+            extents, element = _shape_of(tile), tile[: self._rank]
+            counted, *sources = (
+                np.broadcast_to(array, extents).reshape(*extents[: self._rank], -1)
+                for array in (counted, *sources)
+            )
+            fold = _fold_in_any_order if reducer.builtin else _fold_in_order
+            folded = fold(reducer, [total[element] for total in totals], sources, counted)
+            for total, value in zip(totals, folded, strict=True):
+                total[element] = value
+
+
+def _combine(reducer: Reducer, left: Sequence[Array], right: Sequence[Array]) -> list[Array]:
+    operands = zip(reducer.left + reducer.right, (*left, *right), strict=True)
+    return evaluate_on_grid(reducer.combined, {var: np.asarray(array) for var, array in operands})
+
+
+def _fold_in_order(
+    reducer: Reducer, totals: list[Array], sources: list[Array], counted: Array
+) -> list[Array]:
+    """Folds the `counted` points of the last dimension of `sources` into `totals`."""
+    for step in range(counted.shape[-1]):
+        combined = _combine(reducer, totals, [source[..., step] for source in sources])
+        totals = [np.where(counted[..., step], new, old) for new, old in zip(combined, totals)]
+    return totals
+
+
+def _fold_in_any_order(
+    reducer: Reducer, totals: list[Array], sources: list[Array], counted: Array
+) -> list[Array]:
+    """As `_fold_in_order`, for a reducer that is associative and commutative."""
+    identities = evaluate_on_grid(reducer.identity, {})
+    sources = [np.where(counted, source, each) for source, each in zip(sources, identities)]
+    if ufunc := _UFUNCS.get(reducer.name):
+        return [ufunc(totals[0], ufunc.reduce(sources[0], axis=-1, dtype=totals[0].dtype))]
+    while (length := sources[0].shape[-1]) > 0:
+        if length % 2:
+            totals = _combine(reducer, totals, [source[..., -1] for source in sources])
+        half = length // 2
+        sources = _combine(
+            reducer,
+            [source[..., :half] for source in sources],
+            [source[..., half : 2 * half] for source in sources],
+        )
+    return totals

@@ -1,0 +1,114 @@
+"""Tensor expressions in Python, under their names in classic TVM."""
+
+from tex.api.scheduling import create_schedule
+from tex.schedule.schedule import Schedule
+from tex.schedule.stage import Stage
+from tex.schedule.threads import thread_axis
+from tex.tensor.declarations import compute, placeholder, reduce_axis, size_var, var
+from tex.tensor.functions import absolute as abs
+from tex.tensor.functions import all_true as all
+from tex.tensor.functions import any_true as any
+from tex.tensor.functions import (
+    ceil,
+    clamp,
+    const,
+    cos,
+    div,
+    erf,
+    exp,
+    exp2,
+    expm1,
+    floor,
+    floordiv,
+    floormod,
+    fmod,
+    isinf,
+    isnan,
+    log,
+    log1p,
+    log2,
+    max_value,
+    min_value,
+    popcount,
+    power,
+    rsqrt,
+    sigmoid,
+    sin,
+    sqrt,
+    tanh,
+    trunc,
+    truncdiv,
+    truncmod,
+    wide,
+)
+from tex.tensor.functions import nearest as round
+from tex.tensor.operations import ComputeOp
+from tex.tensor.reductions import argmax, argmin, comm_reducer, mean, prod
+from tex.tensor.reductions import max_of as max
+from tex.tensor.reductions import min_of as min
+from tex.tensor.reductions import sum_of as sum
+from tex.tensor.tensor import PlaceholderOp, Tensor
+from tex.tensor.values import choose as if_then_else
+
+indexdiv, indexmod = floordiv, floormod
+
+__all__ = [
+    "ComputeOp",
+    "PlaceholderOp",
+    "Schedule",
+    "Stage",
+    "Tensor",
+    "abs",
+    "all",
+    "any",
+    "argmax",
+    "argmin",
+    "ceil",
+    "clamp",
+    "comm_reducer",
+    "compute",
+    "const",
+    "cos",
+    "create_schedule",
+    "div",
+    "erf",
+    "exp",
+    "exp2",
+    "expm1",
+    "floor",
+    "floordiv",
+    "floormod",
+    "fmod",
+    "if_then_else",
+    "indexdiv",
+    "indexmod",
+    "isinf",
+    "isnan",
+    "log",
+    "log1p",
+    "log2",
+    "max",
+    "max_value",
+    "mean",
+    "min",
+    "min_value",
+    "placeholder",
+    "popcount",
+    "power",
+    "prod",
+    "reduce_axis",
+    "round",
+    "rsqrt",
+    "sigmoid",
+    "sin",
+    "size_var",
+    "sqrt",
+    "sum",
+    "tanh",
+    "thread_axis",
+    "trunc",
+    "truncdiv",
+    "truncmod",
+    "var",
+    "wide",
+]

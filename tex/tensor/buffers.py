@@ -1,0 +1,55 @@
+"""Layouts that users declare for the arguments of a kernel."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from typing import Any
+
+from tex.ir.expr import Buffer
+from tex.tensor.places import counted, mistake
+from tex.tensor.promotion import type_named
+from tex.tensor.ranges import as_shape, as_size
+from tex.tensor.values import Value, public_extent
+
+
+class DeclaredBuffer(Buffer):
+    """The layout of one argument, for `binds=`."""
+
+    @property
+    def shape(self) -> tuple[int | Value, ...]:
+        """Its extents: Python integers where they are constant."""
+        return tuple(map(public_extent, self.extents))
+
+
+def decl_buffer(
+    shape: object,
+    dtype: Any = None,
+    name: str = "buffer",
+    data: None = None,
+    strides: Sequence[object] | None = None,
+    elem_offset: int | None = None,
+    scope: str = "",
+    data_alignment: int = -1,
+    offset_factor: int = 0,
+) -> DeclaredBuffer:
+    """A layout with `strides` in elements (C order if None), aligned to `data_alignment` bytes.
+
+    A kernel gets the address of an array's first element, so there is no offset to declare,
+    and every `offset_factor` is met.
+    """
+    extents = as_shape(shape)
+    if data is not None or elem_offset is not None:
+        raise mistake(
+            "a buffer takes its address from the argument, so it has no `data` or `elem_offset`",
+            "pass a view that starts at the wanted element",
+        )
+    steps = tuple(as_size(stride, "a stride") for stride in strides or ())
+    if steps and len(steps) != len(extents):
+        raise mistake(
+            f"`{name}` has {counted(len(extents), 'dimension')} but {counted(len(steps), 'stride')}"
+        )
+    alignment = 1 if data_alignment in (-1, 0) else data_alignment
+    if not isinstance(alignment, int) or alignment < 1 or alignment.bit_count() != 1:
+        raise mistake(f"`data_alignment` must be a power of two, but is {data_alignment!r}")
+    element = type_named("float32" if dtype is None else dtype)
+    return DeclaredBuffer(name, element, extents, steps or None, scope or "global", alignment)

@@ -1,0 +1,197 @@
+"""Reductions as values, and the built-in ones.
+
+A reduction becomes a stage once the statement around it is complete.
+"""
+
+from __future__ import annotations
+
+import functools
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tex.errors import Span
+from tex.ir import dtypes
+from tex.ir.dtypes import BOOL
+from tex.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Load, Var, apply, cast, product, select
+from tex.tensor.axis import Axis, loop_variables
+from tex.tensor.operations import Reducer, Reduction
+from tex.tensor.places import here, mistake
+from tex.tensor.values import (
+    Operand,
+    Value,
+    as_condition,
+    as_value,
+    operate,
+    type_of,
+)
+
+REDUCTIONS = ("sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all")
+_COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
+
+
+@dataclass(frozen=True, eq=False)
+class Fold:
+    """A reduction that has no stage yet. It is a function of the loop variables `free`.
+
+    `formulas` finish it without rounding, and `kind` is its name in stage names. One that
+    `needs_an_element` is an error over an empty range.
+    """
+
+    kind: str
+    reduction: Reduction
+    formulas: tuple[Expr, ...]
+    free: tuple[Var, ...]
+    needs_an_element: bool
+    span: Span | None
+
+    @functools.cached_property
+    def results(self) -> list[FoldResult]:
+        """One for each formula."""
+        return [FoldResult(self, position) for position in range(len(self.formulas))]
+
+
+class FoldResult(Buffer):
+    """One result of a fold. Formulas read it with the values of the fold's free variables."""
+
+    def __init__(self, fold: Fold, position: int) -> None:
+        super().__init__(fold.kind, fold.formulas[position].dtype, ())
+        self.fold = fold
+        self.position = position
+
+
+class Folded(Value):
+    """The value of a reduction that is not, so far, part of a larger expression."""
+
+    def __init__(self, result: FoldResult, dtype: str) -> None:
+        super().__init__(Load(result, result.fold.free), dtype, scalar=not result.fold.free)
+        self.result = result
+
+
+def folded(
+    kind: str,
+    reduction: Reduction,
+    finished: Sequence[Value],
+    needs_an_element: bool = False,
+) -> list[Folded]:
+    """The values `finished`, which are formulas in the results of `reduction`."""
+    used = {var for expr in reduction.expressions() for var in loop_variables(expr)}
+    bound = {axis.index for axis in reduction.axes}
+    for start in reduction.init or ():
+        if not bound.isdisjoint(start.variables):
+            raise mistake("`init` cannot use an index that the reduction runs over")
+    free = tuple(sorted(used - bound, key=lambda var: var.serial))
+    formulas = tuple(value.expr for value in finished)
+    fold = Fold(kind, reduction, formulas, free, needs_an_element, here())
+    return [Folded(result, value.dtype) for result, value in zip(fold.results, finished)]
+
+
+def reduction_of(
+    reducer: Reducer,
+    axes: Sequence[Axis],
+    sources: Sequence[Expr],
+    where: Operand | None,
+    init: tuple[Expr, ...] | None,
+) -> Reduction:
+    """A reduction with new variables for its results."""
+    results = tuple(Var("result", var.dtype) for var in reducer.left)
+    condition = TRUE if where is None else as_condition(where).expr
+    return Reduction(reducer, tuple(axes), tuple(sources), results, condition, init)
+
+
+def _extreme(dtype: str, lowest: bool) -> Const:
+    low, high = (-math.inf, math.inf) if dtypes.is_float(dtype) else dtypes.integer_range(dtype)
+    return Const(low if lowest else high, dtype)
+
+
+@functools.cache
+def builtin_reducer(name: str, dtype: str) -> Reducer:
+    """The reducer `name` for accumulators of `dtype`."""
+    left, right = Var("left", dtype), Var("right", dtype)
+    if name in ("argmax", "argmin"):
+        return _position_reducer(name, left, right)
+    if name in ("max", "min"):
+        identity = _extreme(dtype, lowest=name == "max")
+    else:
+        identity = Const(int(name in ("prod", "all")), dtype)
+    combined = operate(_COMBINERS[name], Value(left), Value(right)).expr
+    return Reducer(name, (left,), (right,), (combined,), (identity,))
+
+
+def _position_reducer(name: str, left: Var, right: Var) -> Reducer:
+    """Keeps the best (position, value): NaN beats all numbers, and the lower position a tie."""
+    left_at, right_at = Var("left_at", "int64"), Var("right_at", "int64")
+    better = Value(left > right if name == "argmax" else left < right)
+    earlier = Value(left_at < right_at)
+    wins = better | (Value(left).equal(Value(right)) & earlier)
+    if dtypes.is_float(left.dtype):
+        left_nan, right_nan = (Value(apply("isnan", side)) for side in (left, right))
+        wins = wins | (left_nan & (~right_nan | earlier))
+    combined = (select(wins.expr, left_at, right_at), select(wins.expr, left, right))
+    identity = (_extreme("int64", lowest=False), _extreme(left.dtype, lowest=name == "argmax"))
+    return Reducer(name, (left_at, left), (right_at, right), combined, identity)
+
+
+def _is_a_box(axes: Sequence[Axis]) -> bool:
+    indices = {axis.index for axis in axes}
+    return all(indices.isdisjoint(axis.extent.variables) for axis in axes)
+
+
+def _position(kind: str, axes: Sequence[Axis]) -> Expr:
+    """The index itself, or with several the place in C order."""
+    if len(axes) == 1:
+        return axes[0].index
+    if not _is_a_box(axes):
+        raise mistake(f"the ranges of `{kind}` cannot depend on each other")
+    position: Expr = ZERO
+    for axis in axes:
+        position = position * axis.extent + (axis.index - axis.start)
+    return position
+
+
+def reduce_over(
+    kind: str,
+    operand: object,
+    axes: Sequence[Axis],
+    where: Operand | None = None,
+    init: Operand | None = None,
+) -> Value:
+    """The reduction `kind`, one of `REDUCTIONS`."""
+    value = as_value(operand)
+    if kind == "mean":
+        return _mean(value, axes, where, init)
+    if kind in ("any", "all"):
+        value = value.astype(BOOL)
+    elif value.dtype == BOOL and kind not in ("max", "min"):
+        value = value.astype("int32")
+    starts = [] if init is None else [as_condition(init) if kind in ("any", "all") else init]
+    dtype = type_of([value, *map(as_value, starts)])
+    sources = [value.converted(dtype)]
+    first = [as_value(start).converted(dtype) for start in starts]
+    reducer = builtin_reducer(kind, dtypes.computed_in(dtype))
+    if kind in ("argmax", "argmin"):
+        dtype = "int64"
+        sources.insert(0, cast(_position(kind, axes), dtype))
+        first = [Const(-1, dtype), *first] if first else []
+    reduction = reduction_of(reducer, axes, sources, where, tuple(first) or None)
+    needs_an_element = init is None and kind.endswith(("max", "min"))
+    return folded(kind, reduction, [Value(reduction.results[0], dtype)], needs_an_element)[0]
+
+
+def _mean(value: Value, axes: Sequence[Axis], where: Operand | None, init: Operand | None) -> Value:
+    if init is not None:
+        raise mistake("`mean` takes no `init`", "divide a `sum` that has one")
+    dtype = value.dtype if dtypes.is_float(value.dtype) else "float32"
+    source = value.converted(dtype)
+    reduction = reduction_of(builtin_reducer("sum", source.dtype), axes, [source], where, None)
+    (total,) = reduction.results
+    if where is None and _is_a_box(axes):
+        count = product(
+            apply("max", axis.extent, 0) if loop_variables(axis.extent) else axis.extent
+            for axis in axes
+        )
+        mean = apply("div", total, cast(count, source.dtype))
+        return folded("mean", reduction, [Value(mean, dtype)])[0]
+    (summed,) = folded("mean", reduction, [Value(total, dtype)])
+    terms = reduce_over("sum", Value(Const(1, "int64")), axes, where)
+    return Value((summed / terms).expr, dtype, summed.scalar)
