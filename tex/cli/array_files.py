@@ -1,0 +1,70 @@
+"""Arrays in .npy and .npz files. Pickles are never read, because they can run code."""
+
+from __future__ import annotations
+
+import io
+import zipfile
+from collections.abc import Mapping
+from pathlib import Path
+from typing import Any
+
+import numpy as np
+
+from tex.cache_folder import write_atomically
+from tex.errors import ArgumentError
+from tex.ir.dtypes import to_numpy
+
+Array = np.ndarray[Any, Any]
+
+# The .npy format has no name for bfloat16: NumPy stores it as two plain bytes.
+_STORED_BFLOAT16 = np.dtype("V2")
+
+
+def read_arrays(path: Path) -> Array | dict[str, Array]:
+    """The array of a .npy file, or those of a .npz file by name."""
+    try:
+        with path.open("rb") as file:
+            if not file.peek(2).startswith(b"PK"):
+                return _read_array(file)
+            with zipfile.ZipFile(file) as archive:
+                return {
+                    name.removesuffix(".npy"): _read_array(archive.open(name))
+                    for name in archive.namelist()
+                }
+    except OSError as error:
+        raise ArgumentError(f"cannot read {path}: {error.strerror or error}") from error
+    except Exception as error:  # a damaged file can raise nearly anything in zipfile and NumPy
+        raise ArgumentError(
+            f"cannot read {path} as arrays of numbers: {error}",
+            hint="write it with numpy.save or numpy.savez; pickled objects are never read",
+        ) from error
+
+
+def _read_array(file: Any) -> Array:
+    array: Array = np.lib.format.read_array(file, allow_pickle=False)
+    if array.dtype == _STORED_BFLOAT16:
+        return array.view(to_numpy("bfloat16"))
+    return array.astype(array.dtype.newbyteorder("="), copy=False)
+
+
+def write_arrays(path: Path, arrays: Mapping[str, Array]) -> None:
+    """Writes a .npz file, or a .npy file of the only array, whole or not at all."""
+    contents = io.BytesIO()
+    if path.suffix == ".npy":
+        (only,) = arrays.values()
+        _write_array(contents, only)
+    else:
+        # numpy.savez cannot store an array that is called `file`.
+        with zipfile.ZipFile(contents, "w") as archive:
+            for name, array in arrays.items():
+                with archive.open(f"{name}.npy", "w", force_zip64=True) as member:
+                    _write_array(member, array)
+    try:
+        write_atomically(path, contents.getvalue())
+    except OSError as error:
+        raise ArgumentError(f"cannot write {path}: {error.strerror}") from error
+
+
+def _write_array(file: Any, array: Array) -> None:
+    stored = array.view(_STORED_BFLOAT16) if array.dtype.name == "bfloat16" else array
+    np.lib.format.write_array(file, stored, allow_pickle=False)

@@ -1,0 +1,15 @@
+"""`texc emit`."""
+
+from __future__ import annotations
+
+import tex
+from tex.cli.loading import DEFAULT_TARGET, chosen_schedule
+from tex.cli.options import Options
+
+
+def execute(options: Options) -> int:
+    """Prints the CUDA or C source."""
+    schedule, target = chosen_schedule(options)
+    kernel = tex.build(schedule, target=target or DEFAULT_TARGET, fast_math=options.fast_math)
+    print(kernel.get_source().rstrip())
+    return 0

@@ -1,0 +1,36 @@
+"""The function and the schedule that the options choose."""
+
+from __future__ import annotations
+
+import tex
+from tex.cli.options import Options
+from tex.cli.schedule_file import schedule_from
+from tex.errors import ArgumentError
+from tex.schedule.schedule import Schedule
+from tex.target import Target
+
+# Not the present device, so that `lower` and `emit` print CUDA on any machine.
+DEFAULT_TARGET = Target("cuda")
+
+
+def chosen_function(options: Options) -> tex.Function:
+    """The definition, with the sizes and types of the command line fixed."""
+    try:
+        function = tex.load(options.file, options.definition, fast_math=options.fast_math)
+    except ArgumentError as error:
+        if error.hint and error.hint.startswith("name one of"):
+            error.hint += " with --def"
+        raise
+    if both := options.sizes.keys() & options.types.keys():
+        raise ArgumentError(f"{min(both)} is given both as a size and as a type")
+    fixed: dict[str, int | str] = {**options.sizes, **options.types}
+    return function.specialize(**fixed) if fixed else function
+
+
+def chosen_schedule(options: Options) -> tuple[Schedule, Target | None]:
+    """The schedule of `--schedule`, else the automatic one, and the target that it is held to."""
+    function = chosen_function(options)
+    if options.schedule:
+        return schedule_from(options.schedule, function), options.target
+    target = options.target or DEFAULT_TARGET
+    return tex.auto_schedule(function, target=target), target
