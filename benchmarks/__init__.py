@@ -1,0 +1,1 @@
+"""Times tex against PyTorch on a GPU. docs/performance.md describes the method."""

@@ -1,0 +1,105 @@
+"""Each program of `programs/` in PyTorch, under the same name.
+
+They take any floating type, so that on float64 inputs they are also the reference.
+"""
+
+from __future__ import annotations
+
+import torch
+from torch import Tensor
+from torch.nn import functional
+
+EPSILON = 1e-5
+
+
+def add3d(a: Tensor, b: Tensor) -> Tensor:
+    return a + b
+
+
+def reshape_add(a: Tensor, b: Tensor, c: Tensor) -> Tensor:
+    return (a + b[..., None]).reshape(14, 3, -1) + c.reshape(14, 3, -1)
+
+
+def transpose(x: Tensor) -> Tensor:
+    return x.t().contiguous()
+
+
+def bias_gelu(x: Tensor, bias: Tensor) -> Tensor:
+    return functional.gelu(x + bias, approximate="tanh")
+
+
+def sum_all(x: Tensor) -> Tensor:
+    return x.sum()
+
+
+def sum_rows(x: Tensor) -> Tensor:
+    return x.sum(1)
+
+
+def sum_cols(x: Tensor) -> Tensor:
+    return x.sum(0)
+
+
+def max_rows(x: Tensor) -> Tensor:
+    return x.amax(1)
+
+
+def max_cols(x: Tensor) -> Tensor:
+    return x.amax(0)
+
+
+def argmax_rows(x: Tensor) -> Tensor:
+    return x.argmax(1)
+
+
+def softmax(x: Tensor) -> Tensor:
+    return x.softmax(1)
+
+
+def layernorm_fwd(x: Tensor, weight: Tensor, bias: Tensor) -> Tensor:
+    return functional.layer_norm(x, weight.shape, weight, bias, EPSILON)
+
+
+def rmsnorm_residual(x: Tensor, residual: Tensor, weight: Tensor) -> tuple[Tensor, Tensor]:
+    total = x + residual
+    wide = total.to(torch.promote_types(x.dtype, torch.float32))
+    scale = torch.rsqrt(wide.square().mean(1, keepdim=True) + EPSILON)
+    return total, (wide * scale * weight).to(x.dtype)
+
+
+def layernorm_bwd(
+    dy: Tensor, x: Tensor, mean: Tensor, rstd: Tensor, weight: Tensor
+) -> tuple[Tensor, ...]:
+    # The weight also stands in for the bias, of which only the shape matters.
+    gradients = torch.ops.aten.native_layer_norm_backward(
+        dy, x, weight.shape, mean[:, None], rstd[:, None], weight, weight, [True, True, True]
+    )
+    return tuple(gradients)
+
+
+def cumsum_1d(x: Tensor) -> Tensor:
+    return x.cumsum(0)
+
+
+def cumsum_rows(x: Tensor) -> Tensor:
+    return x.cumsum(1)
+
+
+def valid_counts(data: Tensor) -> tuple[Tensor, Tensor]:
+    # One scatter by a permutation: the shapes do not depend on data, so a graph can capture it.
+    keep = data[:, :, 1] > 0
+    rank = keep.cumsum(1)
+    count = rank[:, -1:]
+    dropped_before = torch.arange(data.shape[1], device=data.device) - rank
+    place = torch.where(keep, rank - 1, count + dropped_before)
+    boxes = torch.where(keep[..., None], data, -1.0)
+    out = torch.empty_like(data).scatter_(1, place[..., None].expand_as(data), boxes)
+    return count[:, 0].int(), out
+
+
+def depthwise3x3(x: Tensor, taps: Tensor) -> Tensor:
+    return functional.conv2d(x, taps[:, None], padding=1, groups=x.shape[1])
+
+
+def matmul(a: Tensor, b: Tensor) -> Tensor:
+    return a @ b
