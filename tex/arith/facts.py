@@ -68,6 +68,8 @@ class Facts:
             self.add_nonnegative(high - Poly.atom(var))
         if low is not None and high is not None:
             self.add_nonnegative(high - low)
+            if low == high:
+                self.equalities[var] = low
 
     def add_nonnegative(self, poly: Poly) -> None:
         if poly.value is not None:

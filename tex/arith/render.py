@@ -43,16 +43,20 @@ def _parts(poly: Poly, facts: Facts) -> list[_Part]:
     while (size := _commonest_size(poly, facts)) is not None:
         factor, poly = poly.split((size,))
         negative = all(coefficient < 0 for coefficient in factor.terms.values())
-        place = max(_place(monomial, facts) for monomial in factor.terms if monomial)
+        place = max(_place((*m, size), c, facts) for m, c in factor.terms.items())
         parts.append((place, negative, render(-factor if negative else factor, facts) * size))
     for monomial, coefficient in poly.terms.items():
         atoms = sorted(monomial, key=lambda atom: (not facts.level(atom), facts.rank(atom)))
-        parts.append((_place(monomial, facts), coefficient < 0, product(atoms) * abs(coefficient)))
+        place = _place(monomial, coefficient, facts)
+        parts.append((place, coefficient < 0, product(atoms) * abs(coefficient)))
     return parts
 
 
-def _place(monomial: Monomial, facts: Facts) -> tuple[object, ...]:
-    return (not monomial, sorted(map(facts.rank, monomial), reverse=True))
+def _place(monomial: Monomial, coefficient: int, facts: Facts) -> tuple[object, ...]:
+    """Outer loops first, then larger digits, and the constant last."""
+    ranks = sorted(map(facts.rank, monomial))
+    level = ranks[-1][0] if ranks else 0
+    return not monomial, level, -len(monomial), -abs(coefficient), ranks
 
 
 def _commonest_size(poly: Poly, facts: Facts) -> Expr | None:

@@ -1,0 +1,77 @@
+"""Checks that loop IR is well formed. Tests run it after every pass."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator
+
+from tex.errors import InternalError
+from tex.ir import dtypes
+from tex.ir.dtypes import BOOL, HALVES, INDEX
+from tex.ir.expr import Buffer, Expr, Load, Op, Var
+from tex.ir.function import LoopFunction
+from tex.ir.operators import OPERATORS
+from tex.ir.printer import format_body, format_expr
+from tex.ir.stmt import Allocate, Body, For, If, Let, Stmt, Store, ThreadExtent, VectorCopy, While
+from tex.ir.visit import bodies_of, expressions_of, post_order
+
+_TAKES = {
+    "any": lambda dtype: True,
+    "number": lambda dtype: dtype != BOOL,
+    "float": dtypes.is_float,
+    "integer": dtypes.is_integer,
+    "bool": lambda dtype: dtype == BOOL,
+}
+
+
+def verify(function: LoopFunction) -> None:
+    signature = function.signature
+    known: set[Var | Buffer] = {*signature.parameters, *signature.sizes}
+    for parameter in signature.parameters:
+        if isinstance(parameter, Buffer):
+            known.update(*(e.variables for e in (*parameter.extents, *(parameter.strides or ()))))
+    _verify_body(function.body, known)
+
+
+def _verify_body(body: Body, outer: set[Var | Buffer]) -> None:
+    known = set(outer)
+    for stmt in body:
+        for fault in _faults(stmt, known):
+            line = format_body((stmt,)).splitlines()[0]
+            raise InternalError(f"malformed IR: {fault}, in `{line}`")
+        for inner in bodies_of(stmt):
+            _verify_body(inner, known | {stmt.var} if isinstance(stmt, For) else known)
+        if isinstance(stmt, Let | ThreadExtent):
+            known.add(stmt.var)
+        elif isinstance(stmt, Allocate):
+            known.add(stmt.buffer)
+
+
+def _faults(stmt: Stmt, known: set[Var | Buffer]) -> Iterator[str]:
+    for node in post_order(expressions_of(stmt)):
+        yield from _node_faults(node, known)
+    match stmt:
+        case Store(left, right) | VectorCopy(left, right) | Let(left, right):
+            if left.dtype != right.dtype:
+                yield f"{left.dtype} is given {right.dtype}"
+        case If(condition) | While(condition) if condition.dtype != BOOL:
+            yield "the condition is not bool"
+        case For(var, start, extent) if {var.dtype, start.dtype, extent.dtype} != {INDEX}:
+            yield "the range is not of indices"
+
+
+def _node_faults(node: Expr, known: set[Var | Buffer]) -> Iterator[str]:
+    match node:
+        case Var() if node not in known:
+            yield f"{node.name} is not defined"
+        case Load(buffer, indices):
+            if buffer not in known:
+                yield f"{buffer.name} is not allocated"
+            if any(index.dtype != INDEX for index in indices):
+                yield f"a subscript of {buffer.name} is no index"
+        case Op(name, args) if not OPERATORS[name].converts:
+            operator = OPERATORS[name]
+            types = {arg.dtype for arg in (args[1:] if name == "select" else args)}
+            dtype = next(iter(types))
+            fits = _TAKES[operator.operands](dtype) and (dtype not in HALVES or name == "select")
+            if len(args) != operator.arity or len(types) > 1 or not fits:
+                yield f"{format_expr(node)} has operands of {', '.join(sorted(types))}"

@@ -1,0 +1,41 @@
+"""Makes floor division of indices cheap wherever the signs are known."""
+
+from __future__ import annotations
+
+from tex.arith.analyzer import Analyzer
+from tex.ir.dtypes import INDEX
+from tex.ir.expr import Const, Expr, Op, apply
+from tex.ir.function import LoopFunction
+from tex.ir.visit import post_order
+from tex.lowering.scopes import ScopedRewriter, in_kernel
+
+
+def lower_divisions(function: LoopFunction) -> LoopFunction:
+    return _Divisions().function(function)
+
+
+class _Divisions(ScopedRewriter):
+    def expression(self, expr: Expr, analyzer: Analyzer) -> Expr:
+        done: dict[Expr, Expr] = {}
+        for node in post_order((expr,)):
+            args = tuple(done[arg] for arg in node.args)
+            done[node] = node if args == node.args else node.with_args(args)
+            floors = isinstance(node, Op) and node.name in ("floordiv", "floormod")
+            if floors and node.dtype == INDEX and _signs_are_known(node, analyzer):
+                assert isinstance(node, Op)
+                done[node] = _divided(node, *args, analyzer)
+        return done[expr]
+
+
+def _signs_are_known(node: Expr, analyzer: Analyzer) -> bool:
+    dividend, divisor = map(analyzer.poly, node.args)
+    return analyzer.facts.nonnegative(dividend) and analyzer.facts.nonnegative(divisor - 1)
+
+
+def _divided(node: Op, dividend: Expr, divisor: Expr, analyzer: Analyzer) -> Expr:
+    on_host = divisor.pure and not analyzer.facts.level(divisor)
+    if on_host and not isinstance(divisor, Const) and in_kernel(analyzer):
+        # A GPU has no divide instruction. The host's divisor is total, as it may be 0 there.
+        quotient = apply("fastdiv", dividend, node.args[1])
+        return quotient if node.name == "floordiv" else dividend - quotient * divisor
+    return apply("truncdiv" if node.name == "floordiv" else "truncmod", dividend, divisor)

@@ -1,0 +1,42 @@
+"""Turns each subscript into one offset, and each allocation into one extent."""
+
+from __future__ import annotations
+
+from dataclasses import replace
+
+from tex.ir.expr import Buffer, Expr, Load, total
+from tex.ir.function import LoopFunction
+from tex.ir.stmt import Allocate, Stmt
+from tex.ir.visit import map_own_expressions, map_statements, replace_loads, walk
+from tex.lowering.scopes import analyzer_for
+
+
+def flatten_indices(function: LoopFunction) -> LoopFunction:
+    analyzer = analyzer_for(function.signature)
+    flat: dict[Buffer, Buffer] = {
+        stmt.buffer: replace(stmt.buffer, extents=(analyzer.simplify(_span(stmt.buffer)),), strides=None)
+        for stmt in walk(function.body)
+        if isinstance(stmt, Allocate)
+    }
+
+    def offset(load: Load) -> Expr:
+        buffer = flat.get(load.buffer, load.buffer)
+        if len(load.args) != len(load.buffer.extents):
+            # Hand-written stages address their buffers by offset already.
+            return Load(buffer, load.args)
+        terms = zip(load.args, load.buffer.element_strides, strict=True)
+        return Load(buffer, [total(index * stride for index, stride in terms)])
+
+    def rule(stmt: Stmt) -> list[Stmt]:
+        if isinstance(stmt, Allocate):
+            return [replace(stmt, buffer=flat[stmt.buffer])]
+        return [map_own_expressions(stmt, lambda expr: replace_loads(expr, offset))]
+
+    return replace(function, body=map_statements(function.body, rule))
+
+
+def _span(buffer: Buffer) -> Expr:
+    """How many elements an allocation takes, with the padding that its strides leave."""
+    if buffer.strides:
+        return buffer.extents[0] * buffer.strides[0]
+    return buffer.element_count

@@ -1,0 +1,87 @@
+"""Gives tiles that lie wholly inside their tensor a copy of the loops without guards."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tex.arith.analyzer import Analyzer
+from tex.arith.bounds import bound
+from tex.ir.dtypes import INDEX
+from tex.ir.expr import FALSE, TRUE, Const, Expr, Op, Var, all_of, conjuncts
+from tex.ir.function import LoopFunction
+from tex.ir.stmt import Allocate, Body, For, If, Let, Produce, Stmt, Store
+from tex.ir.visit import map_statements, walk
+from tex.lowering.guards import guarded
+from tex.lowering.scopes import ScopedRewriter
+from tex.lowering.simplification import Simplifier
+
+
+def separate_full_tiles(function: LoopFunction) -> LoopFunction:
+    return _Separator(("unrolled", "vectorized")).function(function)
+
+
+class _Separator(ScopedRewriter):
+    """A tile is an outermost loop of one of `kinds`, with only small loops and stores in it."""
+
+    def __init__(self, kinds: tuple[str, ...]) -> None:
+        self._kinds = kinds
+
+    def statement(self, stmt: Stmt, analyzer: Analyzer) -> Iterable[Stmt]:
+        inside = list(walk((stmt,)))
+        if not any(isinstance(each, For) and each.kind in self._kinds for each in inside):
+            return [stmt]
+        if isinstance(stmt, For) and stmt.kind in self._kinds and all(map(_is_plain, inside)):
+            tests: dict[Expr, Expr] = {}
+            _collect(stmt, analyzer, analyzer, set(), tests)
+            if tests:
+                return self._separated(stmt, tests, analyzer)
+        return super().statement(stmt, analyzer)
+
+    def _separated(self, tile: For, tests: dict[Expr, Expr], analyzer: Analyzer) -> Body:
+        def unguarded(stmt: Stmt) -> Body:
+            if not isinstance(stmt, If) or stmt.otherwise:
+                return (stmt,)
+            return guarded([p for p in conjuncts(stmt.condition) if p not in tests], stmt.body, stmt)
+
+        full = map_statements((tile,), unguarded)
+        # A partial tile still moves most of its elements in whole vectors.
+        partial: Body = (tile,)
+        if tile.kind != "vectorized":
+            partial = _Separator(("vectorized",)).body(partial, analyzer)
+        else:
+            partial = (replace(tile, kind="serial"),)
+        both = If(all_of(dict.fromkeys(tests.values())), full, partial, origin=tile.origin)
+        return Simplifier().body((both,), analyzer)
+
+
+def _is_plain(stmt: Stmt) -> bool:
+    if isinstance(stmt, For):
+        return isinstance(stmt.extent, Const)
+    return isinstance(stmt, If | Store | Let | Produce | Allocate)
+
+
+def _collect(
+    stmt: Stmt, analyzer: Analyzer, outside: Analyzer, loops: set[Var], tests: dict[Expr, Expr]
+) -> None:
+    """Finds, for each guard, a test outside the tile that makes it hold throughout."""
+    if isinstance(stmt, For):
+        analyzer, loops = analyzer.with_range(stmt.var, stmt.start, stmt.extent), {*loops, stmt.var}
+    elif isinstance(stmt, If) and not stmt.otherwise:
+        for guard in conjuncts(stmt.condition):
+            if (test := holds_throughout(guard, analyzer, loops)) is not None:
+                test = outside.simplify(test)
+                if test is not FALSE and test is not TRUE:
+                    tests[guard] = test
+    for inner in getattr(stmt, "body", ()):
+        _collect(inner, analyzer, outside, loops, tests)
+
+
+def holds_throughout(guard: Expr, analyzer: Analyzer, loops: set[Var]) -> Expr | None:
+    """A condition without `loops` that implies `guard` for all of their iterations."""
+    if not (isinstance(guard, Op) and guard.name in ("lt", "le") and guard.pure):
+        return None
+    if guard.args[0].dtype != INDEX or guard.variables.isdisjoint(loops):
+        return None
+    least = bound(analyzer, analyzer.poly(guard.args[1] - guard.args[0]), loops, upper=False)
+    return None if least is None else analyzer.render(least) >= int(guard.name == "lt")

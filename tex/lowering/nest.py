@@ -1,0 +1,296 @@
+"""One stage's loops, guards and formulas, for the region that it has to compute."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from functools import cached_property
+
+from tex.arith.analyzer import Analyzer
+from tex.arith.bounds import constant_upper_bound
+from tex.ir.expr import (
+    BLOCK_INDICES,
+    ONE,
+    THREAD_INDICES,
+    TRUE,
+    ZERO,
+    Const,
+    Expr,
+    Load,
+    Var,
+    all_of,
+    apply,
+    conjuncts,
+    select,
+)
+from tex.ir.stmt import LoopKind
+from tex.ir.visit import loads_in, substitute
+from tex.lowering.definitions import Definition
+from tex.lowering.regions import Region
+from tex.schedule.relations import Relation, derive_extents, values_from_leaves
+from tex.schedule.state import StageState
+from tex.tensor.axis import Axis
+from tex.tensor.subscripts import in_range
+
+# Slowest first, so that an index reads as its digits do.
+HARDWARE_ORDER = (*reversed(BLOCK_INDICES), *reversed(THREAD_INDICES))
+MOST_UNROLLED = 4096
+
+
+@dataclass(frozen=True, eq=False)
+class Loop:
+    """`axis` is the leaf that other stages can be computed at."""
+
+    axis: Axis | None
+    var: Var
+    extent: Expr
+    kind: LoopKind = "serial"
+    reduces: bool = False
+
+    @property
+    def on_hardware(self) -> bool:
+        return self.var in HARDWARE_ORDER
+
+    @property
+    def iterates(self) -> bool:
+        """Whether it is written as a loop."""
+        return not self.on_hardware and self.extent is not ONE
+
+
+@dataclass(frozen=True)
+class Surroundings:
+    """The loops around a stage, the hardware indices that pick its region, and its guards."""
+
+    loops: tuple[Loop, ...] = ()
+    threads: tuple[tuple[Var, Expr], ...] = ()
+    guards: tuple[Expr, ...] = ()
+    on_gpu: bool = False
+
+
+@dataclass(frozen=True, eq=False)
+class Read:
+    """A load in a nest, within its first `depth` loops, wherever `guards` hold."""
+
+    nest: Nest
+    load: Load
+    analyzer: Analyzer
+    guards: tuple[Expr, ...]
+    depth: int
+
+
+def analyzer_within(base: Analyzer, threads: Mapping[Var, Expr], loops: Iterable[Loop]) -> Analyzer:
+    for var in HARDWARE_ORDER:
+        if var in threads:
+            base = base.with_range(var, ZERO, threads[var])
+    return _enter(base, loops)
+
+
+def _enter(analyzer: Analyzer, loops: Iterable[Loop]) -> Analyzer:
+    for loop in loops:
+        if loop.iterates:
+            analyzer = analyzer.with_range(loop.var, ZERO, loop.extent)
+    return analyzer
+
+
+def _needed(analyzer: Analyzer, guards: Iterable[Expr]) -> tuple[Analyzer, tuple[Expr, ...]]:
+    """The guards that earlier ones do not imply, and what is known under them all."""
+    kept: list[Expr] = []
+    for guard in (part for each in guards for part in conjuncts(each)):
+        if (simplified := analyzer.simplify(guard)) is not TRUE:
+            kept.append(simplified)
+            analyzer = analyzer.assuming(simplified)
+    return analyzer, tuple(kept)
+
+
+class Nest:
+    """All expressions here are in terms of loop variables, and still read tensors.
+
+    An element is computed where `guards` hold, and takes a reduction step where `step_guards`
+    hold too. `threads` gives the extent of each hardware index that the stage depends on.
+    """
+
+    def __init__(
+        self,
+        stage: StageState,
+        definition: Definition,
+        region: Region,
+        around: Surroundings,
+        base: Analyzer,
+    ) -> None:
+        self.stage, self.region, self.around, self._base = stage, region, around, base
+        self.threads = dict(around.threads)
+        self.axis_extents: dict[Var, Expr] = {}
+        self._loop_of: dict[Axis, Loop] = {}
+        self._variables = {leaf: Var(leaf.name) for leaf in stage.leaves} | stage.hardware
+        spatial_axes = [axis for axis in stage.root_axes if axis.kind != "reduce"]
+        extents = dict(zip((axis.index for axis in spatial_axes), region.extents, strict=True))
+        values, split_guards = self._derive(extents, {}, reduces=False)
+        self.leaf_values = values
+        self.place = [values[axis.index] for axis in spatial_axes]
+        subscripts, shape_guards = region.coordinates(self.place)
+        self._at = dict(zip((axis.index for axis in spatial_axes), subscripts, strict=True))
+        unguarded = analyzer_within(base, self.threads, [*around.loops, *self._loop_of.values()])
+        self.spatial, self.guards = _needed(
+            unguarded, [*around.guards, *split_guards, *shape_guards]
+        )
+        self.subscripts = [self.spatial.simplify(subscript) for subscript in subscripts]
+        self.formulas = [self._concrete(self.spatial, each) for each in definition.formulas]
+        self.stepping = self.spatial
+        self.step_guards: tuple[Expr, ...] = ()
+        self.reduction = definition.reduction
+        if self.reduction is not None:
+            self._add_reduction()
+        self.loops = self._ordered_loops()
+        self._check_extents()
+
+    def _concrete(self, analyzer: Analyzer, expr: Expr) -> Expr:
+        return analyzer.simplify(substitute(expr, self._at))
+
+    def relations(self, reduces: bool) -> list[Relation]:
+        return [r for r in self.stage.relations if (r.made[0].kind == "reduce") == reduces]
+
+    def _derive(
+        self, root_extents: Mapping[Var, Expr], starts: Mapping[Var, Expr], reduces: bool
+    ) -> tuple[dict[Var, Expr], list[Expr]]:
+        """Makes the spatial or the reduction loops. Gives the axes' values, and guards."""
+        relations = self.relations(reduces)
+        extents = derive_extents(relations, root_extents, self._base.simplify)
+        leaves = [leaf for leaf in self.stage.leaves if (leaf.kind == "reduce") == reduces]
+        values, guards = values_from_leaves(
+            relations,
+            extents,
+            {
+                leaf.index: self._variables[leaf]
+                if extents[leaf.index] is not ONE or leaf in self.stage.hardware
+                else ZERO
+                for leaf in leaves
+            },
+        )
+        # The range of one reduction axis can depend on the value of another.
+        roots: dict[Var, Expr] = {}
+        for index, start in starts.items():
+            roots[index] = substitute(start + values[index], roots)
+        self.axis_extents |= extents
+        conditions = [substitute(guard, roots) for _, guard in reversed(guards)]
+        for leaf in leaves:
+            extent = substitute(extents[leaf.index], roots)
+            loop = self._loop_of[leaf] = self._loop(leaf, extent)
+            if loop.extent is not extent:
+                conditions.insert(0, loop.var < extent)
+            if loop.on_hardware:
+                self.threads[loop.var] = loop.extent
+        return {**values, **roots}, conditions
+
+    def _loop(self, leaf: Axis, extent: Expr) -> Loop:
+        stage = self.stage
+        virtual = leaf in stage.bindings and leaf not in stage.hardware
+        kind = stage.kinds.get(leaf, "serial")
+        if kind == "parallel" and self.around.on_gpu:
+            raise stage.late_refusal(
+                "parallel",
+                leaf,
+                f"the axis {leaf.name} is inside a GPU kernel, which has no CPU threads",
+                "bind it to a block or thread index",
+            )
+        if kind == "unrolled" or (kind == "vectorized" and self.around.on_gpu):
+            most = constant_upper_bound(self._base, self._base.poly(extent))
+            if most is None or most > MOST_UNROLLED:
+                raise stage.late_refusal(
+                    "unroll" if kind == "unrolled" else "vectorize",
+                    leaf,
+                    f"the axis {leaf.name} needs an extent known to be at most {MOST_UNROLLED}",
+                    "split it by a constant and use the inner axis, or assume a bound on the size",
+                )
+            extent = Const(most)
+        elif virtual and isinstance(extent, Const) and extent.value <= MOST_UNROLLED:
+            kind = "unrolled"
+        return Loop(leaf, self._variables[leaf], extent, kind, leaf.kind == "reduce")
+
+    def _add_reduction(self) -> None:
+        reduction = self.reduction
+        assert reduction is not None
+        starts = {axis.index: substitute(axis.start, self._at) for axis in reduction.axes}
+        extents = {
+            axis.index: apply("max", substitute(axis.extent, self._at), 0)
+            for axis in reduction.axes
+        }
+        values, guards = self._derive(extents, starts, reduces=True)
+        self._at |= {index: values[index] for index in starts}
+        own = [loop for loop in self._loop_of.values() if loop.reduces]
+        entered = analyzer_within(
+            self.spatial, {loop.var: loop.extent for loop in own if loop.on_hardware}, own
+        )
+        guards += conjuncts(substitute(reduction.condition, self._at))
+        self.stepping, self.step_guards = _needed(entered, guards)
+        init = reduction.init and tuple(self._concrete(self.spatial, e) for e in reduction.init)
+        sources = tuple(self._concrete(self.stepping, source) for source in reduction.sources)
+        self.reduction = replace(reduction, axes=(), condition=TRUE, sources=sources, init=init)
+
+    def _ordered_loops(self) -> list[Loop]:
+        """Virtual threads go innermost, where they share all that the outer loops fetch."""
+        loops, virtual = [], []
+        for leaf in self.stage.leaves:
+            loop = self._loop_of[leaf]
+            if leaf in self.stage.bindings and not loop.on_hardware:
+                virtual.append(replace(loop, axis=None))
+                loop = Loop(leaf, Var(leaf.name), ONE)
+            loops.append(loop)
+        end = len(loops) - (bool(loops) and loops[-1].kind == "vectorized")
+        return [*loops[:end], *virtual, *loops[end:]]
+
+    def _check_extents(self) -> None:
+        """A loop has to stand inside those that its range depends on."""
+        for depth, loop in enumerate(self.loops):
+            later = {each.var for each in self.loops[depth:] if not each.on_hardware}
+            if loop.axis is not None and (needed := loop.extent.variables & later):
+                name = min(var.name for var in needed)
+                raise self.stage.late_refusal(
+                    "reorder",
+                    None,
+                    f"the range of the axis {loop.axis.name} depends on {name},"
+                    " which is not outside it",
+                    f"keep {name} outside {loop.axis.name}, and do not fuse the two",
+                )
+            if not loop.extent.pure:
+                # A range that is loaded must not be loaded for an element past the end.
+                inside = [
+                    in_range(self._at[axis.index], axis.extent)
+                    for axis in self.stage.root_axes
+                    if axis.kind != "reduce"
+                ]
+                guards = [*self.thread_guards(reduces=False), *self.guards, *inside]
+                guard = all_of(each for each in guards if not each.variables & later)
+                self.loops[depth] = replace(loop, extent=select(guard, loop.extent, 0))
+
+    def thread_guards(self, reduces: bool) -> list[Expr]:
+        """Keeps out the threads that a wider stage of the same kernel adds."""
+        reducing = {loop.var for loop in self._loop_of.values() if loop.reduces}
+        return [var < extent for var, extent in self.threads.items() if (var in reducing) == reduces]
+
+    @property
+    def reduction_depth(self) -> int:
+        """How many loops stand outside the reduction."""
+        return next((n for n, loop in enumerate(self.loops) if loop.reduces), len(self.loops))
+
+    def depth_of(self, axis: Axis) -> int | None:
+        return next((n + 1 for n, loop in enumerate(self.loops) if loop.axis is axis), None)
+
+    @cached_property
+    def reads(self) -> list[Read]:
+        """Those made under fewer facts come first."""
+        found: list[Read] = []
+
+        def add(roots: Sequence[Expr], analyzer: Analyzer, guards: tuple[Expr, ...], depth: int) -> None:
+            pure = tuple(guard for guard in guards if guard.pure)
+            found.extend(Read(self, load, analyzer, pure, depth) for load in loads_in(roots))
+
+        for depth, loop in enumerate(self.loops):
+            if not loop.extent.pure:
+                outer = [*self.around.loops, *self.loops[:depth]]
+                add([loop.extent], analyzer_within(self._base, self.threads, outer), (), depth)
+        init = self.reduction.init if self.reduction else None
+        add([*self.formulas, *(init or ())], self.spatial, self.guards, self.reduction_depth)
+        if self.reduction is not None:
+            roots = [*self.step_guards, *self.reduction.sources]
+            add(roots, self.stepping, self.guards + self.step_guards, len(self.loops))
+        return found

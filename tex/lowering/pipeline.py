@@ -1,0 +1,91 @@
+"""A schedule to loop IR: the loops as the schedule says them, then one list of passes."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+
+from tex.ir.expr import Buffer
+from tex.ir.function import LoopFunction, Requirement
+from tex.ir.stmt import Allocate, Stmt
+from tex.lowering.arguments import argument_buffers, in_place_pairs, lowered_signature
+from tex.lowering.barriers import insert_barriers
+from tex.lowering.definitions import definitions_of
+from tex.lowering.device_limits import check_kernel, check_shared_memory
+from tex.lowering.divisions import lower_divisions
+from tex.lowering.flat_indices import flatten_indices
+from tex.lowering.full_tiles import separate_full_tiles
+from tex.lowering.guards import hoist_guards
+from tex.lowering.placement import place_stages
+from tex.lowering.scopes import analyzer_for
+from tex.lowering.shared_indices import share_indices
+from tex.lowering.shared_values import share_values
+from tex.lowering.simplification import simplify
+from tex.lowering.statements import launch_extents, write_root
+from tex.lowering.vectors import vectorize
+from tex.schedule.schedule import Schedule
+from tex.target import Target
+from tex.tensor.program import Program
+from tex.tensor.tensor import Tensor
+
+PASSES: tuple[Callable[[LoopFunction], LoopFunction], ...] = (
+    insert_barriers,
+    flatten_indices,
+    simplify,
+    hoist_guards,
+    separate_full_tiles,
+    vectorize,
+    lower_divisions,
+    share_indices,
+    share_values,
+)
+
+
+def lower_schedule(
+    schedule: Schedule,
+    program: Program,
+    target: Target | None = None,
+    binds: Mapping[Tensor, Buffer] | None = None,
+    requirements: Sequence[Requirement] = (),
+    observe: Callable[[str, LoopFunction], None] | None = None,
+) -> LoopFunction:
+    """`binds` gives the layouts of arguments; the others are dense and aligned for vectors.
+
+    `requirements` are further facts about the arguments. `observe` sees each pass's result.
+    Without a target, no device's limits are checked.
+    """
+    function = write_loops(schedule, program, target, binds or {}, requirements)
+    if observe is not None:
+        observe(write_loops.__name__, function)
+    for run_pass in PASSES:
+        function = run_pass(function)
+        if observe is not None:
+            observe(run_pass.__name__, function)
+    return function
+
+
+def write_loops(
+    schedule: Schedule,
+    program: Program,
+    target: Target | None,
+    binds: Mapping[Tensor, Buffer],
+    requirements: Sequence[Requirement],
+) -> LoopFunction:
+    arguments = argument_buffers(schedule, program, binds)
+    signature = lowered_signature(schedule, program, arguments, requirements)
+    analyzer = analyzer_for(signature)
+    definitions = definitions_of(schedule, program, analyzer)
+    for stage in schedule.stages:
+        if stage.inlined and any(tensor in arguments for tensor in stage.tensors):
+            reason = "it is an argument of the function, so it has to be stored"
+            raise stage.late_refusal("compute_inline", None, reason)
+    buffers = dict(arguments)
+    stages: list[Stmt] = []
+    workspaces: list[Stmt] = []
+    for root in place_stages(definitions, buffers, analyzer):
+        launch = launch_extents(root, analyzer)
+        if target is not None:
+            check_kernel(root, launch, target)
+            check_shared_memory(root, target)
+        stages.append(write_root(root, launch, buffers, analyzer))
+        workspaces += [Allocate(buffers[t]) for t in root.nest.stage.tensors if t not in arguments]
+    return LoopFunction(signature, (*workspaces, *stages), in_place_pairs(definitions, arguments))

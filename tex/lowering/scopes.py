@@ -1,0 +1,58 @@
+"""A rewrite of loop IR that knows, at each statement, what the loops and guards around it say."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from dataclasses import replace
+
+from tex.arith.analyzer import Analyzer, negation
+from tex.ir.dtypes import INDEX
+from tex.ir.expr import THREAD_INDICES, BLOCK_INDICES, Expr, ZERO, all_of
+from tex.ir.function import LoopFunction, Signature
+from tex.ir.stmt import Attribute, Body, For, If, Let, Stmt, ThreadExtent
+from tex.ir.visit import map_bodies, map_own_expressions
+
+
+def analyzer_for(signature: Signature) -> Analyzer:
+    given = all_of(requirement.condition for requirement in signature.requirements)
+    return Analyzer(signature.sizes).assuming(given)
+
+
+def in_kernel(analyzer: Analyzer) -> bool:
+    return any(var in analyzer.facts.levels for var in (*BLOCK_INDICES, *THREAD_INDICES))
+
+
+class ScopedRewriter:
+    """Override `statement` or `expression`. A hand-written stage is left as it was written."""
+
+    def function(self, function: LoopFunction) -> LoopFunction:
+        return replace(function, body=self.body(function.body, analyzer_for(function.signature)))
+
+    def body(self, body: Body, analyzer: Analyzer) -> Body:
+        result: list[Stmt] = []
+        for position, stmt in enumerate(body):
+            if isinstance(stmt, Attribute) and stmt.key == "extern_scope":
+                return (*result, *body[position:])
+            result += self.statement(stmt, analyzer)
+            if isinstance(stmt, ThreadExtent):
+                analyzer = analyzer.with_range(stmt.var, ZERO, stmt.extent)
+            elif isinstance(stmt, Let) and stmt.var.dtype == INDEX:
+                analyzer = analyzer.with_variable(stmt.var)
+        return tuple(result)
+
+    def statement(self, stmt: Stmt, analyzer: Analyzer) -> Iterable[Stmt]:
+        changed = map_own_expressions(stmt, lambda expr: self.expression(expr, analyzer))
+        match stmt, changed:
+            case For(), For():
+                inside = analyzer.with_range(stmt.var, stmt.start, stmt.extent)
+                return [replace(changed, body=self.body(stmt.body, inside))]
+            case If(), If():
+                body = self.body(stmt.body, analyzer.assuming(stmt.condition))
+                otherwise = stmt.otherwise and self.body(
+                    stmt.otherwise, analyzer.assuming(negation(stmt.condition))
+                )
+                return [replace(changed, body=body, otherwise=otherwise)]
+        return [map_bodies(changed, lambda inner: self.body(inner, analyzer))]
+
+    def expression(self, expr: Expr, analyzer: Analyzer) -> Expr:
+        return expr

@@ -1,0 +1,119 @@
+"""Where the region of a stage is kept, and that each reader can reach it."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tex.arith.analyzer import Analyzer
+from tex.arith.bounds import constant_upper_bound
+from tex.ir.dtypes import size_in_bytes
+from tex.ir.expr import BLOCK_INDICES, ONE, ZERO, Buffer, Const, Expr, Load, Var
+from tex.ir.printer import format_expr
+from tex.lowering.nest import HARDWARE_ORDER, Loop, Nest, Read
+from tex.schedule.relations import values_from_roots
+from tex.target import VECTOR_BYTES
+
+# The hardware indices of which each value has its own copy of a buffer.
+OWNERS: dict[str, tuple[Var, ...]] = {
+    "local": HARDWARE_ORDER,
+    "shared": BLOCK_INDICES,
+    "global": (),
+}
+_MOST_LOCAL_BYTES = 256 * 1024
+
+
+@dataclass(frozen=True)
+class Storage:
+    """A buffer for each result of a stage, and the element that the stage's own loops write."""
+
+    buffers: tuple[Buffer, ...]
+    indices: tuple[Expr, ...]
+
+    @property
+    def scope(self) -> str:
+        return self.buffers[0].scope
+
+    @property
+    def targets(self) -> list[Load]:
+        return [Load(buffer, self.indices) for buffer in self.buffers]
+
+
+def _owner_loops(nest: Nest, scope: str) -> list[Loop]:
+    return [loop for loop in nest.loops if not loop.reduces and loop.var in OWNERS[scope]]
+
+
+def _slice_leaves(nest: Nest, scope: str) -> list[Var]:
+    """The axes along which one owner keeps its slice."""
+    owned = {loop.axis for loop in _owner_loops(nest, scope)}
+    return [leaf.index for leaf in nest.stage.leaves if leaf.kind != "reduce" and leaf not in owned]
+
+
+def region_storage(nest: Nest, scope: str, base: Analyzer) -> Storage:
+    """A stage whose axes are bound to the owners of `scope` is spread over them."""
+    extents, indices = nest.region.extents, nest.place
+    if _owner_loops(nest, scope):
+        leaves = _slice_leaves(nest, scope)
+        extents = [nest.axis_extents[leaf] for leaf in leaves]
+        indices = [nest.leaf_values[leaf] for leaf in leaves]
+    if scope == "local" and nest.around.on_gpu:
+        element_bytes = sum(size_in_bytes(tensor.dtype) for tensor in nest.stage.tensors)
+        if (fixed := register_shape(extents, element_bytes, base)) is None:
+            shape = " by ".join(format_expr(base.simplify(extent)) for extent in extents)
+            assert nest.stage.site is not None
+            raise nest.stage.late_refusal(
+                "compute_at",
+                None,
+                f"at the axis {nest.stage.site.axis.name} each thread would hold {shape} elements,"
+                f" but its own memory has a constant size of at most {_MOST_LOCAL_BYTES} bytes",
+                "compute it at an inner loop, assume a bound on the size, or make it shared",
+            )
+        extents = fixed
+    shape_now = tuple(map(base.simplify, extents))
+    buffers = tuple(
+        Buffer(tensor.name, tensor.dtype, shape_now, scope=scope, alignment=VECTOR_BYTES)
+        for tensor in nest.stage.tensors
+    )
+    return Storage(buffers, tuple(indices))
+
+
+def register_shape(
+    extents: Sequence[Expr], element_bytes: int, base: Analyzer
+) -> list[Expr] | None:
+    """Constant extents that are large enough, if a GPU thread can hold that much."""
+    bounds = [constant_upper_bound(base, base.poly(extent)) for extent in extents]
+    known = [max(each, 1) for each in bounds if each is not None]
+    if len(known) < len(bounds) or math.prod(known) * element_bytes > _MOST_LOCAL_BYTES:
+        return None
+    return [Const(each) for each in known]
+
+
+def locate(nest: Nest, scope: str, read: Read, place: Sequence[Expr]) -> list[Expr]:
+    """The buffer's indices for a place in the region. Refuses a read of another owner's slice."""
+    owners = _owner_loops(nest, scope)
+    if not owners:
+        return list(place)
+    roots = [axis.index for axis in nest.stage.root_axes if axis.kind != "reduce"]
+    values = values_from_roots(
+        nest.relations(reduces=False), nest.axis_extents, dict(zip(roots, place, strict=True))
+    )
+    for loop in owners:
+        assert loop.axis is not None
+        owner = values[loop.axis.index]
+        if loop.var not in read.nest.threads or not read.analyzer.equal(owner, loop.var):
+            kind, wider = ("block", "compute_root") if loop.var in BLOCK_INDICES else (
+                "thread", 'set_scope("shared")'
+            )
+            raise nest.stage.late_refusal(
+                "bind",
+                loop.axis,
+                f"with the axis {loop.axis.name} on {loop.var.name}, each {kind} keeps its own part"
+                f" of this {scope} stage, but {read.nest.stage.name} reads the part of"
+                f" {loop.var.name} = {format_expr(read.analyzer.simplify(owner))}",
+                f"split and bind both stages alike, or use {wider} on {nest.stage.name}",
+            )
+    return [
+        ZERO if nest.axis_extents[leaf] is ONE else read.analyzer.simplify(values[leaf])
+        for leaf in _slice_leaves(nest, scope)
+    ]

@@ -1,0 +1,128 @@
+"""The stages of a schedule, and who reads whom."""
+
+from __future__ import annotations
+
+import difflib
+from collections.abc import Iterable, Sequence
+from functools import cached_property
+
+from tex.errors import ScheduleError, caller_span
+from tex.ir.dtypes import INDEX
+from tex.ir.expr import Load, Var
+from tex.ir.names import Namer
+from tex.schedule.assumptions import Assumptions
+from tex.schedule.stage import Stage
+from tex.schedule.trace import Trace, quoted
+from tex.tensor.axis import Axis, LoopVar
+from tex.tensor.operations import ComputeOp
+from tex.tensor.program import Program, in_dependence_order
+from tex.tensor.tensor import Operation, Tensor
+
+# What names a stage: a tensor, an operation, a name, or the stage itself.
+StageKey = Tensor | Operation | Stage | str
+
+
+class StageGraph:
+    """`stages` lists each stage after those that it reads."""
+
+    def __init__(self, outputs: Sequence[Operation], program: Program | None) -> None:
+        self.outputs = list(outputs)
+        self.program = program
+        self.trace = Trace(self._describe, self._locate)
+        self.assumptions = Assumptions()
+        self._namer = Namer(str)
+        self._by_op: dict[Operation, Stage] = {}
+        self._by_name: dict[str, Stage] = {}
+        self._axis_owners: dict[Axis, Stage] = {}
+        self._tensors: dict[str, Tensor] = {}
+        self._tensor_names: dict[Tensor, str] = {}
+        parameters = program.signature.inputs if program else ()
+        unread = [each.op for each in parameters if isinstance(each, Tensor)]
+        self.stages = [self._register(op) for op in in_dependence_order([*unread, *outputs])]
+
+    def _register(self, op: Operation) -> Stage:
+        name = self._namer.name(op, op.name)
+        stage = Stage(name, op, self.trace, is_output=op in self.outputs)
+        self._by_op[op] = self._by_name[name] = stage
+        self._axis_owners |= dict.fromkeys(stage.root_axes, stage)
+        for tensor in op.outputs:
+            own = name if len(op.outputs) == 1 else f"{name}.v{tensor.value_index}"
+            self._tensors[own], self._tensor_names[tensor] = tensor, own
+        return stage
+
+    def __getitem__(self, key: StageKey) -> Stage:
+        """The stage of a tensor, of an operation, or of this name."""
+        thing = self._tensors.get(key, key) if isinstance(key, str) else key
+        thing = thing.op if isinstance(thing, Tensor | Stage) else thing
+        table = self._by_name if isinstance(thing, str) else self._by_op
+        if isinstance(thing, str | Operation) and thing in table:
+            return table[thing]  # type: ignore[index]
+        name = getattr(key, "name", key)
+        raise ScheduleError(
+            f"the schedule has no stage {name!r}", caller_span(), _choices(name, self._by_name)
+        )
+
+    def tensor(self, key: StageKey) -> Tensor:
+        """The tensor itself, or the first result of a stage."""
+        stage = self[key]
+        if isinstance(key, Tensor):
+            return stage.tensors[key.value_index]
+        return self._tensors.get(key, stage.tensors[0]) if isinstance(key, str) else stage.tensors[0]
+
+    def stage_read_by(self, load: Load) -> Stage:
+        assert isinstance(load.buffer, Tensor)
+        return self[load.buffer]
+
+    def readers(self) -> dict[Stage, list[Stage]]:
+        found: dict[Stage, list[Stage]] = {stage: [] for stage in self.stages}
+        for stage in self.stages:
+            for producer in dict.fromkeys(self[tensor] for tensor in stage.op.input_tensors):
+                found[producer].append(stage)
+        return found
+
+    @cached_property
+    def sizes(self) -> dict[str, Var]:
+        """The sizes and the other integer scalars of the program, by name."""
+        found = set(self.program.signature.sizes) if self.program else set()
+        for stage in self.stages:
+            for expr in (*stage.tensors[0].extents, *stage.op.expressions()):
+                found |= expr.variables
+        scalars = [var for var in found if var.dtype == INDEX and not isinstance(var, LoopVar)]
+        namer = Namer(str)
+        return {namer.name(var, var.name): var for var in sorted(scalars, key=lambda v: v.serial)}
+
+    def _size_named(self, name: str) -> Var:
+        if name not in self.sizes:
+            raise ScheduleError(
+                f"the program has no size {name!r}", caller_span(), _choices(name, self.sizes)
+            )
+        return self.sizes[name]
+
+    def _describe(self, thing: object) -> str | None:
+        if thing is self:
+            return "s"
+        if isinstance(thing, Stage):
+            return f"s[{quoted(thing.name)}]"
+        if isinstance(thing, Tensor | Operation):
+            return quoted(self._tensor_names[self.tensor(thing)])
+        if isinstance(thing, Var):
+            for name, size in self.sizes.items():
+                if size is thing:
+                    return f"s.size({quoted(name)})"
+            for tensor, name in self._tensor_names.items():
+                if thing in tensor.stride_symbols:
+                    return f"s.stride({quoted(name)}, {tensor.stride_symbols.index(thing)})"
+        return None
+
+    def _locate(self, axis: Axis) -> tuple[str, Sequence[Axis]] | None:
+        stage = self._axis_owners.get(axis)
+        if stage is None or not isinstance(stage.op, ComputeOp):
+            return None
+        attribute = "reduce_axis" if axis.kind == "reduce" else "axis"
+        return f"{self._describe(stage)}.op.{attribute}", getattr(stage.op, attribute)
+
+
+def _choices(wanted: object, names: Iterable[str]) -> str:
+    known = list(names)
+    close = difflib.get_close_matches(str(wanted), known, n=1)
+    return f"did you mean {close[0]!r}?" if close else f"it has {', '.join(known[:20]) or 'none'}"

@@ -1,0 +1,123 @@
+"""How a stage's loops come from the axes of its definition, in both directions."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Iterable, Mapping, Sequence
+from dataclasses import dataclass
+
+from tex.ir.expr import ONE, ZERO, Expr, Var, ceil_div, product
+from tex.tensor.axis import Axis
+
+
+@dataclass(frozen=True, eq=False)
+class Split:
+    """`whole = outer * extent(inner) + inner`; `count` is the extent of `inner`, or of `outer`."""
+
+    whole: Axis
+    outer: Axis
+    inner: Axis
+    count: Expr
+    counts_inner: bool
+
+    @property
+    def consumed(self) -> tuple[Axis, ...]:
+        return (self.whole,)
+
+    @property
+    def made(self) -> tuple[Axis, ...]:
+        return self.outer, self.inner
+
+
+@dataclass(frozen=True, eq=False)
+class Fuse:
+    """`fused` counts through `parts` in C order."""
+
+    parts: tuple[Axis, ...]
+    fused: Axis
+
+    @property
+    def consumed(self) -> tuple[Axis, ...]:
+        return self.parts
+
+    @property
+    def made(self) -> tuple[Axis, ...]:
+        return (self.fused,)
+
+
+Relation = Split | Fuse
+# Keyed by `Axis.index`.
+AxisTable = dict[Var, Expr]
+
+
+def split_extents(whole: Expr, count: Expr, counts_inner: bool) -> tuple[Expr, Expr]:
+    other = ceil_div(whole, count)
+    return (other, count) if counts_inner else (count, other)
+
+
+def derive_extents(
+    relations: Iterable[Relation], roots: Mapping[Var, Expr], simplify: Callable[[Expr], Expr]
+) -> AxisTable:
+    """The extent of every axis, from those of the definition's axes."""
+    extents = dict(roots)
+    for relation in relations:
+        made: Sequence[Expr]
+        if isinstance(relation, Split):
+            whole = extents[relation.whole.index]
+            made = split_extents(whole, relation.count, relation.counts_inner)
+        else:
+            made = [product(extents[part.index] for part in relation.parts)]
+        for axis, extent in zip(relation.made, made, strict=True):
+            extents[axis.index] = simplify(extent)
+    return extents
+
+
+def values_from_leaves(
+    relations: Sequence[Relation], extents: Mapping[Var, Expr], leaves: Mapping[Var, Expr]
+) -> tuple[AxisTable, list[tuple[Axis, Expr]]]:
+    """The value of every axis, counted from 0, and a guard for each axis that was split."""
+    values, guards = dict(leaves), []
+    for relation in reversed(relations):
+        if isinstance(relation, Split):
+            whole, outer, inner = relation.whole.index, relation.outer.index, relation.inner.index
+            values[whole] = values[outer] * extents[inner] + values[inner]
+            guards.append((relation.whole, values[whole] < extents[whole]))
+        else:
+            parts = [part.index for part in relation.parts]
+            digits = unflatten(values[relation.fused.index], [extents[part] for part in parts])
+            values.update(zip(parts, digits, strict=True))
+    return values, guards
+
+
+def values_from_roots(
+    relations: Iterable[Relation], extents: Mapping[Var, Expr], roots: Mapping[Var, Expr]
+) -> AxisTable:
+    """The value of every axis that comes only from `roots`, at the point that they name."""
+    values = dict(roots)
+    for relation in relations:
+        if not all(axis.index in values for axis in relation.consumed):
+            continue
+        if isinstance(relation, Split):
+            whole, size = values[relation.whole.index], extents[relation.inner.index]
+            values[relation.outer.index], values[relation.inner.index] = whole // size, whole % size
+        else:
+            parts = [part.index for part in relation.parts]
+            values[relation.fused.index] = flatten(
+                [values[part] for part in parts], [extents[part] for part in parts]
+            )
+    return values
+
+
+def flatten(digits: Sequence[Expr], extents: Sequence[Expr]) -> Expr:
+    flat: Expr = ZERO
+    for digit, extent in zip(digits, extents, strict=True):
+        flat = flat * extent + digit
+    return flat
+
+
+def unflatten(flat: Expr, extents: Sequence[Expr]) -> list[Expr]:
+    """The inverse of `flatten`. The first digit takes all that is left, in range or not."""
+    digits = []
+    for extent in reversed(extents[1:]):
+        digits.append(flat % extent)
+        flat = flat if extent is ONE else flat // extent
+    return [flat, *reversed(digits)] if extents else []

@@ -1,0 +1,93 @@
+"""What the steps so far say about one stage. Lowering reads this, and primitives change it."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass
+
+from tex.errors import ScheduleError, Span
+from tex.ir.expr import Var
+from tex.ir.stmt import LoopKind
+from tex.schedule.relations import Relation, Split
+from tex.schedule.threads import is_virtual
+from tex.schedule.trace import Trace
+from tex.tensor.axis import Axis
+from tex.tensor.operations import ComputeOp
+from tex.tensor.tensor import Operation
+
+
+@dataclass(frozen=True, eq=False)
+class Site:
+    """The inside of one loop of a stage."""
+
+    stage: StageState
+    axis: Axis
+
+
+class StageState:
+    """`op` is the current definition, and `tensors` are what other stages read."""
+
+    def __init__(self, name: str, op: Operation, trace: Trace, is_output: bool = False) -> None:
+        self.name = name
+        self.trace = trace
+        self.tensors = op.outputs
+        self.is_output = is_output
+        self.inlined = False
+        self.site: Site | None = None
+        self.scope = ""
+        # Where the latest step of each name was written, for the stage or for one axis.
+        self.spans: dict[tuple[str, Axis | None], Span | None] = {}
+        self.redefine(op)
+
+    def redefine(self, op: Operation) -> None:
+        """Starts the loops afresh from `op`."""
+        self.op = op
+        self.leaves: list[Axis] = self.root_axes
+        self.relations: list[Relation] = []
+        self.bindings: dict[Axis, Axis] = {}
+        self.kinds: dict[Axis, LoopKind] = {}
+
+    def __repr__(self) -> str:
+        return f"stage({self.name})"
+
+    @property
+    def root_axes(self) -> list[Axis]:
+        return [*self.op.axis, *self.op.reduce_axis] if isinstance(self.op, ComputeOp) else []
+
+    @property
+    def hardware(self) -> dict[Axis, Var]:
+        """The block or thread index of each axis that is bound to one."""
+        return {axis: each.index for axis, each in self.bindings.items() if not is_virtual(each)}
+
+    def note(self, step: str, axis: Axis | None = None) -> None:
+        self.spans[step, axis] = self.trace.span
+
+    def refusal(self, step: str, reason: str, hint: str | None = None) -> ScheduleError:
+        """An error about the step that is being taken."""
+        return ScheduleError(f"{step} on stage {self.name}: {reason}", self.trace.span, hint)
+
+    def late_refusal(
+        self, step: str, axis: Axis | None, reason: str, hint: str | None = None
+    ) -> ScheduleError:
+        """An error about an earlier step, which the finished schedule shows to be illegal."""
+        span = self.spans.get((step, axis), self.op.span)
+        return ScheduleError(f"{step} on stage {self.name}: {reason}", span, hint)
+
+    def leaf_position(self, step: str, axis: object) -> int:
+        """Where `axis` stands among the loops; refuses anything that is not one of them."""
+        for position, leaf in enumerate(self.leaves):
+            if leaf is axis:
+                return position
+        hint = f"the loops of {self.name} are {listed(self.leaves)}"
+        if not isinstance(axis, Axis) or axis.kind == "thread":
+            raise self.refusal(step, f"expected one of its axes, but got {axis!r}", hint)
+        for relation in self.relations:
+            if any(axis is each for each in relation.consumed):
+                verb = "split" if isinstance(relation, Split) else "fused"
+                reason = f"the axis {axis.name} was {verb} into {listed(relation.made)}"
+                raise self.refusal(step, reason, hint)
+        raise self.refusal(step, f"the axis {axis.name} belongs to another stage", hint)
+
+
+def listed(axes: Sequence[Axis]) -> str:
+    return ", ".join(axis.name for axis in axes) or "none"
