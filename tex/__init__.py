@@ -1,1 +1,81 @@
-"""tex: a tensor-expression compiler."""
+"""tex: a tensor-expression compiler.
+
+The public modules are this one, `tex.te`, `tex.tir`, `tex.nd`, `tex.target` and `tex.testing`.
+"""
+
+from __future__ import annotations
+
+import importlib
+from typing import TYPE_CHECKING
+
+from tex.errors import (
+    ArgumentError,
+    DeviceError,
+    InternalError,
+    KernelFault,
+    ScheduleError,
+    SourceError,
+    TexError,
+)
+
+if TYPE_CHECKING:
+    from tex import nd, target, te, testing, tir
+    from tex.api.building import build
+    from tex.api.functions import Function, function, load, parse
+    from tex.api.kernel import Kernel
+    from tex.api.lowering import lower
+    from tex.api.oracle import reference
+    from tex.api.scheduling import auto_schedule
+    from tex.runtime.devices import cpu, cuda, device
+
+__all__ = [
+    "ArgumentError",
+    "DeviceError",
+    "Function",
+    "InternalError",
+    "Kernel",
+    "KernelFault",
+    "ScheduleError",
+    "SourceError",
+    "TexError",
+    "auto_schedule",
+    "build",
+    "cpu",
+    "cuda",
+    "device",
+    "function",
+    "load",
+    "lower",
+    "nd",
+    "parse",
+    "reference",
+    "target",
+    "te",
+    "testing",
+    "tir",
+]
+
+_MODULES = ("nd", "target", "te", "testing", "tir")
+# Each name is imported at its first use, so a program pays only for the layers that it needs.
+_HOMES = {
+    "build": "api.building",
+    **dict.fromkeys(("Function", "function", "load", "parse"), "api.functions"),
+    "Kernel": "api.kernel",
+    "lower": "api.lowering",
+    "reference": "api.oracle",
+    "auto_schedule": "api.scheduling",
+    **dict.fromkeys(("cpu", "cuda", "device"), "runtime.devices"),
+}
+
+if not TYPE_CHECKING:
+
+    def __getattr__(name: str) -> object:
+        if name in _MODULES:
+            return importlib.import_module(f"tex.{name}")
+        if name not in _HOMES:
+            raise AttributeError(f"module 'tex' has no attribute {name!r}")
+        value = globals()[name] = getattr(importlib.import_module(f"tex.{_HOMES[name]}"), name)
+        return value
+
+    def __dir__() -> list[str]:
+        return sorted({*globals(), *__all__})

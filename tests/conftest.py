@@ -1,0 +1,48 @@
+"""Fixtures that every test can use."""
+
+import pytest
+
+import tex
+from support.running import Runner, backend_active
+
+_GPU_BACKENDS = ["cuda-on-host", pytest.param("cuda", marks=pytest.mark.gpu)]
+
+
+def pytest_addoption(parser):
+    parser.addoption("--update-goldens", action="store_true", help="rewrite the golden files")
+
+
+def pytest_collection_modifyitems(items):
+    needing = [item for item in items if item.get_closest_marker("gpu")]
+    if needing and not tex.cuda().exist:
+        for item in needing:
+            item.add_marker(pytest.mark.skip(reason="needs an NVIDIA GPU"))
+
+
+@pytest.fixture(params=["cpu", *_GPU_BACKENDS])
+def run(request):
+    """Runs on each back end in turn. For the whole test, `tex.cuda()` is that back end's GPU."""
+    with backend_active(request.param):
+        yield Runner(request.param)
+
+
+@pytest.fixture(params=_GPU_BACKENDS)
+def gpu_run(request):
+    """Like `run`, on the back ends that have threads."""
+    with backend_active(request.param):
+        yield Runner(request.param)
+
+
+@pytest.fixture
+def golden(request):
+    """Compares text with the file of that name in `goldens/` beside the test."""
+
+    def compare(name, text):
+        path = request.path.parent / "goldens" / name
+        if request.config.getoption("--update-goldens"):
+            path.parent.mkdir(exist_ok=True)
+            path.write_text(text, encoding="utf-8")
+        assert path.exists(), f"{path} is missing; write it with --update-goldens"
+        assert text == path.read_text(encoding="utf-8"), "if intended, run with --update-goldens"
+
+    return compare

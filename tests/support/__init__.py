@@ -1,0 +1,1 @@
+"""What the tests share: ways to run a kernel, an emulated GPU, and a disassembler."""

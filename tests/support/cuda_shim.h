@@ -1,0 +1,112 @@
+// Lets a C++ compiler take tex's CUDA text as it is. It includes no header, which keeps a
+// compile short and users' names free of macros.
+
+struct tex_index { unsigned x, y, z; };
+struct alignas(8) uint2 { unsigned x, y; };
+struct alignas(16) uint4 { unsigned x, y, z, w; };
+
+extern "C" {
+extern tex_index threadIdx, blockIdx, blockDim, gridDim;
+extern thread_local unsigned char tex_shared[];
+void __syncthreads();
+void __syncwarp(unsigned mask = ~0u);
+unsigned long long tex_exchange(unsigned mask, unsigned long long bits, int source_lane);
+int tex_lane();
+}
+
+#define __global__
+#define __device__
+#define __launch_bounds__(...)
+#define __align__(bytes) __attribute__((aligned(bytes)))
+// Blocks run one after another on one thread of the host. Unlike `static`, this can follow `extern`.
+#define __shared__ thread_local
+
+extern "C" {
+#define TEX_UNARY(name) double name(double) noexcept; float name##f(float) noexcept;
+#define TEX_BINARY(name) double name(double, double) noexcept; float name##f(float, float) noexcept;
+TEX_UNARY(exp) TEX_UNARY(exp2) TEX_UNARY(expm1) TEX_UNARY(log) TEX_UNARY(log2) TEX_UNARY(log1p)
+TEX_UNARY(sqrt) TEX_UNARY(sin) TEX_UNARY(cos) TEX_UNARY(tanh) TEX_UNARY(erf) TEX_UNARY(fabs)
+TEX_UNARY(floor) TEX_UNARY(ceil) TEX_UNARY(trunc) TEX_UNARY(rint)
+TEX_BINARY(fmod) TEX_BINARY(pow) TEX_BINARY(copysign)
+}
+inline double rsqrt(double a) { return 1 / sqrt(a); }
+inline float rsqrtf(float a) { return 1 / sqrtf(a); }
+template <class T> bool isinf(T a) { return __builtin_isinf(a); }
+inline int __popcll(unsigned long long a) { return __builtin_popcountll(a); }
+inline float __int_as_float(int a) { return __builtin_bit_cast(float, a); }
+inline unsigned __umulhi(unsigned a, unsigned b) { return (unsigned long long)a * b >> 32; }
+inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b) {
+  return (unsigned __int128)a * b >> 64;
+}
+
+// In place of the wrappers that hold PTX.
+inline float tex_ptx_min_f32(float a, float b) { return a != a || b != b ? a + b : a < b ? a : b; }
+inline float tex_ptx_max_f32(float a, float b) { return a != a || b != b ? a + b : a > b ? a : b; }
+inline float tex_ptx_widen_f16(unsigned short a) { return __builtin_bit_cast(_Float16, a); }
+inline unsigned short tex_ptx_to_float16_f32(float a) {
+  return __builtin_bit_cast(unsigned short, (_Float16)a);
+}
+inline unsigned short tex_ptx_to_bfloat16_f32(float a) {
+  unsigned bits = __builtin_bit_cast(unsigned, a), kept = bits >> 16, dropped = bits & 0xffff;
+  return a != a ? 0x7fff : kept + (dropped > 0x8000 || (dropped == 0x8000 && kept % 2));
+}
+
+// A lane outside the caller's segment of `width` lanes gives the caller's own value.
+template <class T> T tex_shuffle(unsigned mask, T value, int source, int width) {
+  unsigned long long bits = 0;
+  __builtin_memcpy(&bits, &value, sizeof value);
+  bool inside = source >= 0 && source / width == tex_lane() / width;
+  bits = tex_exchange(mask, bits, inside ? source : tex_lane());
+  __builtin_memcpy(&value, &bits, sizeof value);
+  return value;
+}
+template <class T> T __shfl_sync(unsigned mask, T value, int lane, int width = 32) {
+  return tex_shuffle(mask, value, tex_lane() / width * width + (lane & (width - 1)), width);
+}
+template <class T> T __shfl_up_sync(unsigned mask, T value, int delta, int width = 32) {
+  return tex_shuffle(mask, value, tex_lane() - delta, width);
+}
+template <class T> T __shfl_down_sync(unsigned mask, T value, int delta, int width = 32) {
+  return tex_shuffle(mask, value, tex_lane() + delta, width);
+}
+// This one may also read from an earlier segment.
+template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits, int width = 32) {
+  int source = tex_lane() ^ bits;
+  return tex_shuffle(mask, value, source / width > tex_lane() / width ? -1 : source, 32);
+}
+
+// Threads take turns only at barriers and shuffles, so plain accesses are atomic and in order.
+#define TEX_ATOMIC(name, updated) \
+  template <class T, class V> T name(T* place, V given) { \
+    T old = *place, value = given; \
+    *place = updated; \
+    return old; \
+  }
+template <class T> __attribute__((no_sanitize("undefined"))) T tex_wrapping_sum(T a, T b) {
+  return a + b;
+}
+TEX_ATOMIC(atomicAdd, tex_wrapping_sum(old, value))
+TEX_ATOMIC(atomicMin, value < old ? value : old)
+TEX_ATOMIC(atomicMax, value > old ? value : old)
+TEX_ATOMIC(atomicAnd, old & value)
+TEX_ATOMIC(atomicOr, old | value)
+TEX_ATOMIC(atomicXor, old ^ value)
+TEX_ATOMIC(atomicExch, value)
+template <class T, class V, class W> T atomicCAS(T* place, V expected, W value) {
+  T old = *place;
+  if (old == (T)expected) *place = value;
+  return old;
+}
+inline void __threadfence() { asm volatile("" ::: "memory"); }
+inline void __threadfence_block() { __threadfence(); }
+inline void __threadfence_system() { __threadfence(); }
+
+// Calls a kernel as the driver does, from an array of pointers to its arguments.
+template <int... N, class... A> void tex_spread(void (*kernel)(A...), void** arguments) {
+  kernel(*(A*)arguments[N]...);
+}
+template <class... A> void tex_call(void (*kernel)(A...), void** arguments) {
+  tex_spread<__integer_pack(int(sizeof...(A)))...>(kernel, arguments);
+}
+#define TEX_ENTRY(kernel) \
+  extern "C" void kernel##_entry(void** arguments) { tex_call(kernel, arguments); }

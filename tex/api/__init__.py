@@ -1,0 +1,1 @@
+"""Functions, kernels, and the calls that make them."""

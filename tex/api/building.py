@@ -1,0 +1,83 @@
+"""Makes a kernel from a schedule, a function or loop IR."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import replace
+
+from tex.api.functions import Function
+from tex.api.kernel import Kernel
+from tex.api.lowering import Args, Binds, Lowered, ScheduledProgram, scheduled_program
+from tex.api.variants import Variants
+from tex.auto.automatic import automatic_schedule
+from tex.ir.function import LoopFunction
+from tex.runtime.arguments import Arguments, refusal
+from tex.runtime.devices import with_arch
+from tex.schedule.schedule import Schedule
+from tex.target import Target
+from tex.tensor.program import Program
+
+
+def build(
+    s: Schedule | Function | Lowered | LoopFunction,
+    args: Args | None = None,
+    target: str | Target | None = None,
+    target_host: str | Target | None = None,
+    *,
+    name: str | None = None,
+    binds: Binds | None = None,
+    fast_math: bool = False,
+) -> Kernel:
+    """A kernel for any arguments that meet the schedule's preconditions.
+
+    `args` lists the parameters of a `te` program in order. A function is scheduled
+    automatically. The default target is `cpu`, as in classic TVM. Later steps on the schedule
+    do not change the kernel.
+    """
+    chosen = with_arch(Target("cpu" if target is None else target, target_host))
+    if isinstance(s, Lowered | LoopFunction):
+        if args is not None or binds:
+            hint = "pass them to tex.lower instead"
+            raise refusal("loop IR has its arguments already, so it takes no args or binds", hint)
+        ir = s.function if isinstance(s, Lowered) else s
+        if name is not None:
+            ir = replace(ir, signature=replace(ir.signature, name=name))
+        return Kernel(Variants(ir, chosen, fast_math), chosen)
+
+    schedule = automatic_schedule(s.program, chosen, None, s) if isinstance(s, Function) else s
+    first = _detached(scheduled_program(schedule, args, name, binds))
+    source = schedule.source
+    fast_math = fast_math or (isinstance(source, Function) and source.fast_math)
+    variants = Variants(first, chosen, fast_math)
+    if not isinstance(source, Function) or not source.type_variables or args is not None or binds:
+        return Kernel(variants, chosen)
+
+    def variants_of(program: Program) -> Variants:
+        if isinstance(s, Function):
+            other = automatic_schedule(program, chosen, None, s)
+        else:
+            other = first.schedule.replayed(program, source)
+        return Variants(scheduled_program(other, None, name, None), chosen, fast_math)
+
+    assert schedule.program is not None
+    return Kernel(variants, chosen, _by_types(source, {schedule.program: variants}, variants_of))
+
+
+def _detached(scheduled: ScheduledProgram) -> ScheduledProgram:
+    """With a copy of the schedule, because variants are lowered long after the build."""
+    original = scheduled.schedule
+    copy = Schedule(original.outputs, original.program, original.source)
+    original.trace.repeat_on(copy)
+    return replace(scheduled, schedule=copy)
+
+
+def _by_types(
+    function: Function, known: dict[Program, Variants], make: Callable[[Program], Variants]
+) -> Callable[[Arguments], Variants]:
+    def variants_for(arguments: Arguments) -> Variants:
+        program = function.program_for(function.typing_of(arguments))
+        if program not in known:
+            known[program] = make(program)
+        return known[program]
+
+    return variants_for

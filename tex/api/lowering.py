@@ -1,0 +1,160 @@
+"""A schedule with its arguments, lowered for one layout of them."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass, replace
+from typing import Any
+
+from tex.api.layouts import Layout, Stride, layout_of
+from tex.ir.expr import Buffer
+from tex.ir.function import LoopFunction, Signature
+from tex.ir.printer import format_function
+from tex.lowering.pipeline import lower_schedule
+from tex.runtime.arguments import refusal
+from tex.runtime.views import View
+from tex.schedule.schedule import Schedule
+from tex.target import VECTOR_BYTES, Target
+from tex.tensor.program import Program
+from tex.tensor.signatures import default_program, program_of
+from tex.tensor.tensor import Tensor
+from tex.tensor.values import Value
+
+DEFAULT_NAME = "default_function"
+
+Args = Sequence[Tensor | Value]
+Binds = Mapping[Any, Buffer]
+Layouts = tuple[tuple[Tensor, Layout], ...]
+
+
+@dataclass(frozen=True, eq=False)
+class Lowered:
+    """Loop IR. `str()` of it is the dump, and `tex.build` takes it."""
+
+    function: LoopFunction
+
+    def __str__(self) -> str:
+        return format_function(self.function)
+
+    __repr__ = __str__
+
+
+@dataclass(frozen=True, eq=False)
+class ScheduledProgram:
+    """`binds` holds the layouts that the user has fixed; the others follow the arguments."""
+
+    schedule: Schedule
+    program: Program
+    binds: Mapping[Tensor, Buffer]
+
+    @property
+    def signature(self) -> Signature:
+        return self.program.signature
+
+    def layouts(self, views: Mapping[int, View]) -> Layouts:
+        """The layouts to compile for. A parameter without a view is taken as dense and aligned."""
+        return tuple(
+            (tensor, self._layout(tensor, views.get(number)))
+            for number, tensor in enumerate(self.signature.parameters)
+            if isinstance(tensor, Tensor) and tensor not in self.binds
+        )
+
+    def lower(
+        self,
+        layouts: Layouts,
+        target: Target | None,
+        observe: Callable[[str, LoopFunction], None] | None = None,
+    ) -> LoopFunction:
+        """The loop IR for these layouts."""
+        binds = {tensor: layout.buffer_for(tensor) for tensor, layout in layouts}
+        facts = [fact for tensor, layout in layouts for fact in layout.requirements_for(tensor)]
+        binds.update(self.binds)
+        return lower_schedule(self.schedule, self.program, target, binds, facts, observe)
+
+    def _layout(self, tensor: Tensor, view: View | None) -> Layout:
+        """Assumptions come before the array's own layout, so that one that breaks them fails."""
+        assumptions, rank = self.schedule.assumptions, len(tensor.extents)
+        strides, alignment = (Stride.DENSE,) * rank, VECTOR_BYTES
+        if view is not None:
+            alignment = max(view.alignment, assumptions.alignments.get(tensor, 1))
+        if tensor in assumptions.contiguous:
+            return Layout(strides, alignment)
+        if self.schedule.constrains_strides(tensor):
+            return Layout((Stride.FREE,) * rank, alignment)
+        return Layout(strides if view is None else layout_of(view).strides, alignment)
+
+
+def scheduled_program(
+    schedule: object, args: Args | None, name: str | None, binds: Binds | None
+) -> ScheduledProgram:
+    """Checks the arguments that `lower` and `build` share."""
+    if not isinstance(schedule, Schedule):
+        hint = "make one with te.create_schedule or tex.auto_schedule"
+        raise refusal(f"expected a schedule, but got a {type(schedule).__name__}", hint)
+    if not isinstance(name, str | None):
+        raise refusal(f"the name must be a string, but is {name!r}")
+    program = schedule.program
+    if args is not None:
+        if not isinstance(args, list | tuple):
+            hint = "write build(s, [A, B], target=...); the target is no second argument"
+            raise refusal(f"args must be a list of tensors and variables, not {args!r}", hint)
+        program = program_of(program.signature.name if program else DEFAULT_NAME, args)
+    elif program is None:
+        program = default_program(DEFAULT_NAME, schedule.outputs)
+    if name is not None and name != program.signature.name:
+        program = Program(replace(program.signature, name=name))
+    return ScheduledProgram(schedule, program, _checked_binds(program.signature, binds or {}))
+
+
+def _checked_binds(signature: Signature, binds: Binds) -> dict[Tensor, Buffer]:
+    tensors = [each for each in signature.parameters if isinstance(each, Tensor)]
+    checked = {}
+    for key, buffer in binds.items():
+        found = [t for t in tensors if t is key or (isinstance(key, str) and t.name == key)]
+        if len(found) != 1:
+            hint = f"bind one of {', '.join(tensor.name for tensor in tensors)}"
+            raise refusal(f"binds: {key!r} does not name one argument", hint)
+        (tensor,) = found
+        wanted = (tensor.dtype, len(tensor.extents))
+        if not isinstance(buffer, Buffer) or (buffer.dtype, len(buffer.extents)) != wanted:
+            problem = f"{tensor.name} needs a buffer of {tensor.dtype} with rank {wanted[1]}"
+            raise refusal(f"binds: {problem}", "declare it with tir.decl_buffer(A.shape, A.dtype)")
+        checked[tensor] = Buffer(
+            tensor.name, tensor.dtype, tensor.extents, buffer.strides, alignment=buffer.alignment
+        )
+    return checked
+
+
+def lower(
+    s: Schedule,
+    args: Args | None = None,
+    name: str | None = None,
+    binds: Binds | None = None,
+    simple_mode: bool = False,
+    target: str | Target | None = None,
+) -> Lowered:
+    """The loop IR of a schedule, for dense and aligned arguments unless `binds` says otherwise.
+
+    With a `target` the schedule is held to that target's rules. `simple_mode` changes nothing:
+    the IR never holds code that unpacks arguments.
+    """
+    scheduled = scheduled_program(s, args, name, binds)
+    return Lowered(scheduled.lower(scheduled.layouts({}), Target(target) if target else None))
+
+
+def lowering_steps(
+    s: Schedule,
+    args: Args | None = None,
+    name: str | None = None,
+    binds: Binds | None = None,
+    target: str | Target | None = None,
+) -> list[tuple[str, str]]:
+    """The name of each pass of `lower`, with the dump after it."""
+    steps: list[tuple[str, str]] = []
+    scheduled = scheduled_program(s, args, name, binds)
+    scheduled.lower(
+        scheduled.layouts({}),
+        Target(target) if target else None,
+        lambda step, function: steps.append((step, format_function(function))),
+    )
+    return steps

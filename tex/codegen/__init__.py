@@ -1,0 +1,1 @@
+"""Launch plans as source text: CUDA C++ and C, from one emitter."""

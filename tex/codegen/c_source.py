@@ -1,0 +1,76 @@
+"""C11 with OpenMP. It includes no library header, so users' names cannot meet a macro."""
+
+from __future__ import annotations
+
+from collections.abc import Collection
+
+from tex.codegen.emitter import Emitter, Source, vector_bytes
+from tex.codegen.expressions import Dialect
+from tex.codegen.helpers import PORTABLE
+from tex.ir.expr import ZERO, Buffer, Load, apply, constant_of
+from tex.ir.plan import FAULT_WORD, OUT_OF_MEMORY, Launch, LaunchPlan, byte_count, needs_heap
+from tex.ir.stmt import For, Stmt, VectorCopy
+
+INDEX_BITS = 64
+
+_INTRINSICS = {"record_fault": "(__atomic_store_n(&{0}, {1}, __ATOMIC_RELAXED), 0)"}
+_DIALECT = Dialect("static inline", "__builtin_", PORTABLE, _INTRINSICS)
+_LARGEST_UNROLL_COUNT = 65534
+
+
+def write_c(plan: LaunchPlan, aliased: Collection[Buffer] = ()) -> Source:
+    """One function for each launch, and an entry that takes pointers to its arguments."""
+    return _CEmitter(aliased).source(plan)
+
+
+class _CEmitter(Emitter):
+    restrict = "restrict"
+
+    def __init__(self, aliased: Collection[Buffer]) -> None:
+        super().__init__(_DIALECT, INDEX_BITS, aliased)
+        self.expressions.define("bool", "#include <stdbool.h>")
+        self._inside_simd = False
+
+    def function(self, name: str, launch: Launch) -> str:
+        self.block(f"static void {name}({self.parameter_list(launch)})", launch.body)
+        types = (self.parameter_type(launch, parameter) for parameter in launch.parameters)
+        arguments = ", ".join(f"*({each}*)arguments[{n}]" for n, each in enumerate(types))
+        self.line(f"void {name}_entry(void** arguments) {{")
+        self.line(f"  {name}({arguments});")
+        self.line("}")
+        return f"{name}_entry"
+
+    def allocate(self, buffer: Buffer) -> str | None:
+        element = self.expressions.type_name(buffer.dtype)
+        if not needs_heap(buffer):
+            self.line(f"{element} {self.declare(buffer)}[{self.constant_length(buffer)}];")
+            return None
+        size, name = self.text(apply("max", byte_count(buffer), 1)), self.declare(buffer)
+        self.line(f"{element}* restrict {name} = __builtin_malloc({size});")
+        self.line(f"if (!{name}) {self.text(Load(FAULT_WORD, (ZERO,)))} = {OUT_OF_MEMORY};")
+        self.line("else {")
+        return f"__builtin_free({name});"
+
+    def loop(self, loop: For) -> None:
+        was_inside = self._inside_simd
+        self._inside_simd = was_inside or loop.kind == "vectorized"
+        super().loop(loop)
+        self._inside_simd = was_inside
+
+    def loop_pragma(self, loop: For) -> str | None:
+        count = constant_of(loop.extent)
+        match loop.kind:
+            # OpenMP allows no team of threads inside a SIMD loop.
+            case "parallel" if not self._inside_simd:
+                return "#pragma omp parallel for"
+            case "vectorized":
+                return "#pragma omp simd"
+            case "unrolled" if count is not None and count > 1:
+                return f"#pragma GCC unroll {min(count, _LARGEST_UNROLL_COUNT)}"
+        return None
+
+    def special(self, stmt: Stmt) -> str | None:
+        if not isinstance(stmt, VectorCopy):
+            return None
+        target, source = self.text(stmt.target), self.text(stmt.source)
+        return f"__builtin_memmove(&{target}, &{source}, {vector_bytes(stmt)});"

@@ -1,0 +1,75 @@
+"""CUDA C++ that needs no header."""
+
+from __future__ import annotations
+
+from collections.abc import Collection, Mapping
+
+from tex.codegen.emitter import Emitter, Source, vector_bytes
+from tex.codegen.expressions import Dialect
+from tex.codegen.helpers import cuda_helpers
+from tex.ir.dtypes import size_in_bytes
+from tex.ir.expr import Buffer, Expr, constant_of, product
+from tex.ir.plan import Launch, LaunchPlan
+from tex.ir.stmt import Barrier, For, Stmt, VectorCopy
+from tex.ir.visit import walk
+from tex.target import Target
+
+_INTRINSICS = {"record_fault": "(*(volatile int*)&{0} = {1}, 0)"}
+_VECTOR_TYPES = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
+_DYNAMIC_SHARED = "extern __shared__ __align__(1024) unsigned char tex_shared[];"
+
+
+def write_cuda(
+    plan: LaunchPlan, target: Target, index_bits: int, aliased: Collection[Buffer] = ()
+) -> Source:
+    """One `__global__` function for each launch."""
+    return _CudaEmitter(target, index_bits, aliased).source(plan)
+
+
+class _CudaEmitter(Emitter):
+    restrict = "__restrict__"
+
+    def __init__(self, target: Target, index_bits: int, aliased: Collection[Buffer]) -> None:
+        dialect = Dialect("__device__ inline", "", cuda_helpers(target.capability), _INTRINSICS)
+        super().__init__(dialect, index_bits, aliased)
+        self._most_threads = target.limits.threads
+        self._shared_offsets: Mapping[Buffer, Expr] = {}
+        self._vector_bytes: dict[Buffer, int] = {}
+
+    def function(self, name: str, launch: Launch) -> str:
+        self._shared_offsets = launch.shared_offsets
+        for stmt in walk(launch.body):
+            if isinstance(stmt, VectorCopy):
+                for buffer in (stmt.target.buffer, stmt.source.buffer):
+                    widest = max(vector_bytes(stmt), self._vector_bytes.get(buffer, 1))
+                    self._vector_bytes[buffer] = widest
+        threads = constant_of(product(launch.block)) or self._most_threads
+        bounds = f"__launch_bounds__({min(max(threads, 1), self._most_threads)})"
+        head = f'extern "C" __global__ void {bounds} {name}({self.parameter_list(launch)})'
+        self.block(head, launch.body)
+        return name
+
+    def allocate(self, buffer: Buffer) -> None:
+        element, name = self.expressions.type_name(buffer.dtype), self.declare(buffer)
+        if buffer in self._shared_offsets:
+            self.expressions.define("tex_shared", _DYNAMIC_SHARED)
+            offset = self.text(self._shared_offsets[buffer])
+            self.line(f"{element}* {name} = ({element}*)(tex_shared + {offset});")
+            return
+        alignment = max(buffer.alignment, self._vector_bytes.get(buffer, 1))
+        qualifiers = "__shared__ " if buffer.scope == "shared" else ""
+        if alignment > size_in_bytes(buffer.dtype):
+            qualifiers += f"__align__({alignment}) "
+        self.line(f"{qualifiers}{element} {name}[{self.constant_length(buffer)}];")
+
+    def loop_pragma(self, loop: For) -> str | None:
+        return "#pragma unroll" if loop.kind in ("unrolled", "vectorized") else None
+
+    def special(self, stmt: Stmt) -> str | None:
+        match stmt:
+            case Barrier():
+                return "__syncthreads();"
+            case VectorCopy(target, source):
+                vector = _VECTOR_TYPES[vector_bytes(stmt)]
+                return f"*({vector}*)&{self.text(target)} = *(const {vector}*)&{self.text(source)};"
+        return None

@@ -1,0 +1,208 @@
+"""Statements and whole files as C text. CUDA C++ and C fill in what differs."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections import ChainMap
+from collections.abc import Collection, Iterator
+from contextlib import contextmanager
+from dataclasses import dataclass
+
+from tex.codegen.expressions import Dialect, ExpressionWriter
+from tex.codegen.identifiers import RESERVED, identifier
+from tex.errors import InternalError
+from tex.ir import dtypes
+from tex.ir.dtypes import INDEX
+from tex.ir.expr import Buffer, Expr, Var, constant_of
+from tex.ir.names import Namer
+from tex.ir.plan import Launch, LaunchPlan
+from tex.ir.stmt import (
+    Allocate,
+    Body,
+    Evaluate,
+    For,
+    If,
+    Let,
+    Produce,
+    Stmt,
+    Store,
+    VectorCopy,
+    While,
+)
+
+
+@dataclass(frozen=True)
+class Source:
+    """A file to compile. `symbols` names the entry of each of the plan's launches."""
+
+    text: str
+    symbols: tuple[str, ...]
+
+
+def vector_bytes(copy: VectorCopy) -> int:
+    """The size of the one access that the copy makes on each side."""
+    return copy.lanes * dtypes.size_in_bytes(copy.target.dtype)
+
+
+class Emitter(ABC):
+    """Writes one file. Buffers in `aliased` may be the same array as another parameter."""
+
+    restrict: str
+
+    def __init__(self, dialect: Dialect, index_bits: int, aliased: Collection[Buffer]) -> None:
+        self.expressions = ExpressionWriter(dialect, index_bits)
+        self._aliased = aliased
+        self._lines: list[str] = []
+        self._indent = ""
+        self._namer = Namer(identifier, RESERVED)
+        self._names: ChainMap[Var | Buffer, str] = ChainMap()
+
+    def source(self, plan: LaunchPlan) -> Source:
+        """The whole file."""
+        symbols = []
+        for number, launch in enumerate(plan.launches):
+            self._lines.append("")
+            with self._scope():
+                name = f"{identifier(plan.signature.name + '_kernel')}{number}"
+                symbols.append(self.function(name, launch))
+        text = "\n".join((*self.expressions.definitions, *self._lines))
+        return Source(text.lstrip() + "\n", tuple(symbols))
+
+    @abstractmethod
+    def function(self, name: str, launch: Launch) -> str:
+        """Writes the function of one launch, and gives the symbol that the host calls."""
+
+    @abstractmethod
+    def allocate(self, buffer: Buffer) -> str | None:
+        """Declares a buffer. A line that is returned closes a block at the end of the body."""
+
+    @abstractmethod
+    def loop_pragma(self, loop: For) -> str | None:
+        """The line that gives a loop its kind."""
+
+    @abstractmethod
+    def special(self, stmt: Stmt) -> str | None:
+        """A statement that each dialect writes in its own way, if this one has it."""
+
+    def line(self, text: str) -> None:
+        """Adds a line at the present depth."""
+        self._lines.append(self._indent + text)
+
+    def text(self, expr: Expr) -> str:
+        """An expression, without parentheses around it."""
+        return self.expressions.write(expr, self._name_of).text
+
+    def declare(self, thing: Var | Buffer) -> str:
+        """A new identifier, by which `thing` goes for the rest of the scope."""
+        name = self._names[thing] = self._namer.name(object(), thing.name)
+        return name
+
+    def parameter_type(self, launch: Launch, parameter: Var | Buffer) -> str:
+        """The C type of a parameter."""
+        element = self.expressions.type_name(parameter.dtype)
+        if isinstance(parameter, Var):
+            return element
+        return f"{element}*" if parameter in launch.written else f"const {element}*"
+
+    def parameter_list(self, launch: Launch) -> str:
+        """Declares the parameters, on lines of moderate length."""
+        lines: list[str] = []
+        for parameter in launch.parameters:
+            unique = isinstance(parameter, Buffer) and parameter not in self._aliased
+            qualifier = f" {self.restrict}" if unique else ""
+            text = f"{self.parameter_type(launch, parameter)}{qualifier} {self.declare(parameter)},"
+            if lines and len(lines[-1]) + len(text) < 100:
+                lines[-1] += f" {text}"
+            else:
+                lines.append(f"\n    {text}")
+        return "".join(lines).removesuffix(",") or "void"
+
+    def block(self, opening: str, body: Body, closing: str | None = "}") -> None:
+        """Writes `body` in braces after `opening`."""
+        self.line(f"{opening} {{")
+        self._indent += "  "
+        self._body(body)
+        self._indent = self._indent[:-2]
+        if closing:
+            self.line(closing)
+
+    def loop(self, loop: For) -> None:
+        """Writes a `for` statement."""
+        end = loop.start + loop.extent
+        # The body may overwrite what the bound was read from.
+        if not end.pure:
+            bound = Let(Var(f"{loop.var.name}.end"), end)
+            self._statement(bound)
+            end = bound.var
+        start = self.text(loop.start)
+        if pragma := self.loop_pragma(loop):
+            self.line(pragma)
+        with self._scope():
+            name, index_type = self.declare(loop.var), self.expressions.type_name(INDEX)
+            head = f"for ({index_type} {name} = {start}; {self.text(loop.var < end)}; ++{name})"
+            self.block(head, loop.body)
+
+    def constant_length(self, buffer: Buffer) -> int:
+        """The number of elements to declare an array with; C has no empty ones."""
+        length = constant_of(buffer.element_count)
+        if length is None:
+            raise InternalError(f"the {buffer.scope} buffer {buffer.name} has no constant size")
+        return max(length, 1)
+
+    def _name_of(self, thing: Var | Buffer) -> str:
+        if thing not in self._names:
+            raise InternalError(f"{thing.name} is used outside of its scope")
+        return self._names[thing]
+
+    @contextmanager
+    def _scope(self) -> Iterator[None]:
+        self._names = self._names.new_child()
+        with self._namer.scope():
+            yield
+        self._names = self._names.parents
+
+    def _body(self, body: Body) -> None:
+        with self._scope():
+            self._statements(body)
+
+    def _statements(self, body: Body) -> None:
+        closings = []
+        for stmt in body:
+            if not isinstance(stmt, Allocate):
+                self._statement(stmt)
+            elif closing := self.allocate(stmt.buffer):
+                closings.append(closing)
+                self._indent += "  "
+        for closing in reversed(closings):
+            self.line(closing)
+            self._indent = self._indent[:-2]
+            self.line("}")
+
+    def _statement(self, stmt: Stmt) -> None:
+        match stmt:
+            case Let(var, value):
+                text = self.text(value)
+                self.line(f"{self.expressions.type_name(var.dtype)} {self.declare(var)} = {text};")
+            case Store(target, value):
+                self.line(f"{self.text(target)} = {self.text(value)};")
+            case Evaluate(value):
+                self.line(f"{self.text(value)};")
+            case For():
+                self.loop(stmt)
+            case While(condition, body):
+                self.block(f"while ({self.text(condition)})", body)
+            case If(condition, body, otherwise):
+                self.block(f"if ({self.text(condition)})", body, None if otherwise else "}")
+                if otherwise:
+                    self.block("} else", otherwise)
+            case Produce(name, body):
+                # It has no braces, so its identifiers stay taken after their meanings end.
+                self.line(f"// {identifier(name)}")
+                self._names = self._names.new_child()
+                self._statements(body)
+                self._names = self._names.parents
+            case _:
+                line = self.special(stmt)
+                if line is None:
+                    raise InternalError(f"cannot write a {type(stmt).__name__} for this target")
+                self.line(line)

@@ -1,0 +1,139 @@
+"""Small functions that give operators their exact meaning, where C's own has gaps.
+
+A body is a template. `$T` is the operands' type, `$R` the result's, `$bits` the operands' width
+and `$N` the unsigned type of that width. `$U` is an unsigned type that arithmetic does not
+promote. `${m}` and `${f}` go before and after the name of a math function.
+"""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+# Keyed by an operator and its operands: one type, or "signed", "unsigned", "integer", "float"
+# or "any". The narrowest key that fits is used.
+Helpers = Mapping[tuple[str, str], str]
+
+_FLOAT_FLOORDIV = """\
+if (b == 0) return a / b;
+$T rest = ${m}fmod${f}(a, b), q = (a - rest) / b;
+if (rest != 0 && (rest < 0) != (b < 0)) q -= 1;
+if (q == 0) return ${m}copysign${f}(q, a / b);
+$T whole = ${m}floor${f}(q);
+return q - whole > 0.5${f} ? whole + 1 : whole;"""
+
+_FLOAT_FLOORMOD = """\
+$T rest = ${m}fmod${f}(a, b);
+if (rest == 0) return ${m}copysign${f}(rest, b);
+return (rest < 0) != (b < 0) ? rest + b : rest;"""
+
+_SIGNED_FLOORDIV = """\
+if (b == 0 || b == -1) return ($T)(($U)a * ($U)b);
+return a / b - (a % b != 0 && (a < 0) != (b < 0));"""
+
+_SIGNED_FLOORMOD = """\
+$T rest = b == 0 || b == -1 ? 0 : a % b;
+return rest != 0 && (rest < 0) != (b < 0) ? rest + b : rest;"""
+
+_POWER = """\
+$U result = 1;
+for ($U base = a, rest = b; rest; rest >>= 1, base *= base)
+  if (rest & 1) result *= base;
+return ($T)result;"""
+
+_WIDEN_FLOAT16 = """\
+union { unsigned bits; float value; } x = {(a & 0x7fffu) << 13};
+if (x.bits >= 0x0f800000u) x.bits |= 0x7f800000u;
+else if (x.bits >= 0x00800000u) x.bits += 0x38000000u;
+else x.value = (a & 0x3ff) * 0x1p-24f;
+x.bits |= (a & 0x8000u) << 16;
+return x.value;"""
+
+# Adding 0.5 leaves a subnormal result, rounded by the hardware, in the lowest bits.
+_ROUND_FLOAT16 = """\
+union { float value; unsigned bits; } x = {a};
+unsigned sign = x.bits >> 16 & 0x8000u;
+x.bits &= 0x7fffffffu;
+if (x.bits >= 0x47800000u) return sign | (x.bits > 0x7f800000u ? 0x7e00u : 0x7c00u);
+if (x.bits >= 0x38800000u) return sign | (x.bits - 0x37fff001u + (x.bits >> 13 & 1)) >> 13;
+x.value += 0.5f;
+return sign | (x.bits - 0x3f000000u);"""
+
+_WIDEN_BFLOAT16 = """\
+union { unsigned bits; float value; } x = {(unsigned)a << 16};
+return x.value;"""
+
+_ROUND_BFLOAT16 = """\
+union { float value; unsigned bits; } x = {a};
+return a != a ? 0x7fc0u : (x.bits + 0x7fffu + (x.bits >> 16 & 1)) >> 16;"""
+
+PORTABLE: Helpers = {
+    ("add", "integer"): "return ($T)(($U)a + ($U)b);",
+    ("sub", "integer"): "return ($T)(($U)a - ($U)b);",
+    ("mul", "integer"): "return ($T)(($U)a * ($U)b);",
+    ("neg", "integer"): "return ($T)(0 - ($U)a);",
+    ("abs", "signed"): "return a < 0 ? ($T)(0 - ($U)a) : a;",
+    ("abs", "unsigned"): "return a;",
+    ("min", "any"): "return a < b ? a : b;",
+    ("max", "any"): "return a > b ? a : b;",
+    ("min", "float"): "return a < b || a != a ? a : b;",
+    ("max", "float"): "return a > b || a != a ? a : b;",
+    ("floordiv", "float"): _FLOAT_FLOORDIV,
+    ("floormod", "float"): _FLOAT_FLOORMOD,
+    ("floordiv", "signed"): _SIGNED_FLOORDIV,
+    ("floormod", "signed"): _SIGNED_FLOORMOD,
+    ("floordiv", "unsigned"): "return b ? a / b : 0;",
+    ("floormod", "unsigned"): "return b ? a % b : 0;",
+    ("truncdiv", "signed"): "return b == 0 || b == -1 ? ($T)(($U)a * ($U)b) : a / b;",
+    ("truncmod", "signed"): "return b == 0 || b == -1 ? 0 : a % b;",
+    ("truncdiv", "unsigned"): "return b ? a / b : 0;",
+    ("truncmod", "unsigned"): "return b ? a % b : 0;",
+    ("pow", "signed"): f"if (b < 0 && a != 1 && a != -1) return 0;\n{_POWER}",
+    ("pow", "unsigned"): _POWER,
+    ("rsqrt", "float"): "return 1 / ${m}sqrt${f}(a);",
+    ("sigmoid", "float"): "return 1 / (1 + ${m}exp${f}(-a));",
+    ("isnan", "float"): "return a != a;",
+    ("isinf", "float"): "return a == a && a - a != 0;",
+    ("shl", "integer"): "return ($N)b < $bits ? ($T)(($U)a << b) : 0;",
+    ("shr", "signed"): "return a >> (($N)b < $bits ? b : $bits - 1);",
+    ("shr", "unsigned"): "return b < $bits ? a >> b : 0;",
+    ("popcount", "integer"): "return __builtin_popcountll(($N)a);",
+    ("reinterpret", "any"): "union { $T from; $R to; } x = {a};\nreturn x.to;",
+    ("saturate", "float"): "return a != a ? 0 : a <= $low ? $low : a >= $beyond ? $high : ($R)a;",
+    ("widen", "float16"): _WIDEN_FLOAT16,
+    ("widen", "bfloat16"): _WIDEN_BFLOAT16,
+    ("to_float16", "float32"): _ROUND_FLOAT16,
+    ("to_bfloat16", "float32"): _ROUND_BFLOAT16,
+    ("inf", "float"): "return __builtin_inf${f}();",
+    ("nan", "float"): 'return __builtin_nan${f}("");',
+}
+
+_CUDA: Helpers = {
+    ("rsqrt", "float"): "return rsqrt${f}(a);",
+    ("isinf", "float"): "return isinf(a);",
+    ("popcount", "integer"): "return __popcll(($N)a);",
+    ("reciprocal_divide", "int32"): "return __umulhi(2u * a, b) >> c;",
+    ("reciprocal_divide", "int64"): "return __umul64hi(2ull * a, b) >> c;",
+    ("widen", "float16"): 'float r; asm("cvt.f32.f16 %0, %1;" : "=f"(r) : "h"(a)); return r;',
+    ("to_float16", "float32"): (
+        '$R r; asm("cvt.rn.f16.f32 %0, %1;" : "=h"(r) : "f"(a)); return r;'
+    ),
+    ("inf", "float"): "return __int_as_float(0x7f800000);",
+    ("nan", "float"): "return __int_as_float(0x7fc00000);",
+}
+
+_CUDA_FROM_SM_80: Helpers = {
+    **{
+        (name, "float32"): (
+            f'float r; asm("{name}.NaN.f32 %0, %1, %2;" : "=f"(r) : "f"(a), "f"(b)); return r;'
+        )
+        for name in ("min", "max")
+    },
+    ("to_bfloat16", "float32"): (
+        '$R r; asm("cvt.rn.bf16.f32 %0, %1;" : "=h"(r) : "f"(a)); return r;'
+    ),
+}
+
+
+def cuda_helpers(capability: int) -> Helpers:
+    """The helpers for a GPU of this compute capability."""
+    return {**PORTABLE, **_CUDA, **(_CUDA_FROM_SM_80 if capability >= 80 else {})}

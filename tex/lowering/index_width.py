@@ -1,0 +1,225 @@
+"""Bounds every index of a function by one host expression, so that a call can pick a width."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable
+from functools import reduce
+from typing import NamedTuple
+
+from tex.ir import dtypes
+from tex.ir.dtypes import INDEX
+from tex.ir.evaluate import is_evaluable
+from tex.ir.expr import FALSE, ONE, ZERO, Call, Const, Expr, Op, Var, apply, constant_of
+from tex.ir.function import LoopFunction
+from tex.ir.stmt import Allocate, Body, For, Let, ThreadExtent
+from tex.ir.visit import bodies_of, expressions_of, post_order, substitute
+
+_DIVISIONS = ("fastdiv", "truncdiv", "floordiv")
+
+
+class _Reach(NamedTuple):
+    """A value lies in `[-down, up]`. Both are host expressions that are never negative."""
+
+    down: Expr
+    up: Expr
+
+    @property
+    def magnitude(self) -> Expr:
+        return _larger(self.down, self.up)
+
+
+def index_bound(function: LoopFunction) -> Expr:
+    """A host expression `b` such that every index sub-expression lies in `[-b - 1, b]`."""
+    analysis = _Analysis(function.signature.sizes)
+    analysis.visit(function.body, {})
+    reaches = analysis.reaches.values()
+    up = _largest(reach.up for reach in reaches)
+    down = _largest(reach.down for reach in reaches)
+    return up if down is ZERO else _larger(up, down - 1)
+
+
+def _larger(left: Expr, right: Expr) -> Expr:
+    return right if left is ZERO else left if right is ZERO else apply("max", left, right)
+
+
+def _largest(bounds: Iterable[Expr]) -> Expr:
+    return reduce(_larger, dict.fromkeys((ZERO, *bounds)))
+
+
+def _smaller(left: Expr, right: Expr) -> Expr:
+    return ZERO if left is ZERO or right is ZERO else apply("min", left, right)
+
+
+def _reach_of_type(dtype: str) -> _Reach:
+    low, high = dtypes.integer_range(INDEX if dtypes.is_float(dtype) else dtype)
+    return _Reach(Const(-low), Const(high))
+
+
+def _exactly(value: Expr, may_be_negative: bool) -> _Reach:
+    if not may_be_negative:
+        return _Reach(ZERO, value)
+    return _Reach(apply("max", apply("neg", value), 0), apply("max", value, 0))
+
+
+def _product(left: _Reach, right: _Reach) -> _Reach:
+    return _Reach(
+        _larger(left.up * right.down, left.down * right.up),
+        _larger(left.up * right.up, left.down * right.down),
+    )
+
+
+def _division_undone_by(difference: Op) -> Op | None:
+    """The division `x / d`, if `difference` is the remainder `x - (x / d) * d`."""
+    dividend, product = difference.args
+    if isinstance(product, Op) and product.name == "mul":
+        for quotient, divisor in (product.args, product.args[::-1]):
+            undone = quotient.args == (dividend, divisor)
+            if undone and isinstance(quotient, Op) and quotient.name in _DIVISIONS:
+                return quotient
+    return None
+
+
+class _Analysis:
+    """Lets are written out, and each loop gets a variable of its own, so a node has one reach."""
+
+    def __init__(self, sizes: Iterable[Var]) -> None:
+        self.reaches: dict[Expr, _Reach] = {}
+        self._sizes = set(sizes)
+        self._varying: set[Var] = set()
+        self._seen: set[Expr] = set()
+        self._on_host: set[Expr] = set()
+
+    def visit(self, body: Body, outer: dict[Var, Expr]) -> None:
+        meanings = dict(outer)
+        for stmt in body:
+            if isinstance(stmt, Allocate):
+                continue
+            parts = [self._measured(expr, meanings) for expr in expressions_of(stmt)]
+            match stmt:
+                case Let(var) if var.dtype == INDEX:
+                    meanings[var] = parts[0]
+                case Let(var):
+                    self._varying.add(var)
+                case ThreadExtent(var):
+                    meanings[var] = self._counter(var, ZERO, parts[0])
+                case For(var):
+                    meanings[var] = self._counter(var, *parts)
+            for inner in bodies_of(stmt):
+                self.visit(inner, meanings)
+
+    def _counter(self, var: Var, start: Expr, extent: Expr) -> Var:
+        end = self.reaches[self._measured(start + extent, {})]
+        counter = Var(var.name)
+        last = apply("max", end.up - 1, 0)
+        self.reaches[counter] = _Reach(self.reaches[self._measured(start, {})].down, last)
+        self._seen.add(counter)
+        return counter
+
+    def _measured(self, expr: Expr, meanings: dict[Var, Expr]) -> Expr:
+        used = {var: meanings[var] for var in expr.variables if var in meanings}
+        expr = substitute(expr, used)
+        for node in post_order((expr,), known=self._seen):
+            self._seen.add(node)
+            if self._is_on_host(node):
+                self._on_host.add(node)
+            if node.dtype == INDEX:
+                reach = self._derived(node)
+                if node in self._on_host:
+                    reach = _exactly(node, reach.down is not ZERO)
+                self.reaches[node] = reach
+        return expr
+
+    def _is_on_host(self, node: Expr) -> bool:
+        if dtypes.is_float(node.dtype) or node in self._varying:
+            return False
+        return self._on_host.issuperset(node.args) and is_evaluable(node, self._on_host)
+
+    def _derived(self, node: Expr) -> _Reach:
+        """The reach that follows from the operands'."""
+        match node:
+            case Const(value):
+                return _Reach(Const(max(-value, 0)), Const(max(value, 0)))
+            case Var() if node in self._sizes:
+                return _Reach(ZERO, node)
+            case Call("fault"):
+                return _Reach(ZERO, ZERO)
+            case Op("cast", (value,)):
+                return _reach_of_type(value.dtype)
+            case Op("bounded", (_, Const(value))):
+                return _Reach(ZERO, Const(max(value, 0)))
+            case Op("bounded", (_, limit)):
+                return _Reach(ZERO, self.reaches.get(limit, _reach_of_type(limit.dtype)).up)
+            case Op("select", (_, chosen, other)):
+                return _Reach(*map(_larger, self.reaches[chosen], self.reaches[other]))
+            case Op(name, (value,)) if value.dtype == INDEX:
+                return self._unary(name, self.reaches[value])
+            case Op(_, (left, _)) if left.dtype == INDEX:
+                return self._binary(node)
+        return _reach_of_type(INDEX)
+
+    def _unary(self, name: str, value: _Reach) -> _Reach:
+        match name:
+            case "neg":
+                return _Reach(value.up, value.down)
+            case "abs":
+                return _Reach(ZERO, value.magnitude)
+            case "bitnot":
+                return _Reach(value.up + 1, value.down)
+            case "popcount":
+                return _Reach(ZERO, Const(64))
+        return _reach_of_type(INDEX)
+
+    def _binary(self, node: Op) -> _Reach:
+        left, right = (self.reaches[arg] for arg in node.args)
+        match node.name:
+            case "add":
+                return _Reach(left.down + right.down, left.up + right.up)
+            case "sub" if (division := _division_undone_by(node)) is not None:
+                return self._remainder(division, by_zero_is_zero=False)
+            case "sub":
+                return _Reach(left.down + right.up, left.up + right.down)
+            case "mul":
+                return _product(left, right)
+            case "min":
+                return _Reach(_larger(left.down, right.down), _smaller(left.up, right.up))
+            case "max":
+                return _Reach(_smaller(left.down, right.down), _larger(left.up, right.up))
+            case "fastdiv" | "truncdiv" | "floordiv":
+                return self._quotient(node.name, *node.args)
+            case "truncmod" | "floormod":
+                return self._remainder(node, by_zero_is_zero=True)
+            case "shr":
+                return left
+            case "shl" if (count := constant_of(node.args[1])) is not None and 0 <= count < 64:
+                return _product(left, _Reach(ZERO, Const(2**count)))
+            case "bitand" if right.down is ZERO:
+                return right
+            case "bitand" | "bitor" | "bitxor":
+                widest = (left.magnitude + right.magnitude) * 2 + 1
+                return _Reach(ZERO if left.down is right.down is ZERO else widest, widest)
+        return _reach_of_type(INDEX)
+
+    def _quotient(self, division: str, dividend: Expr, divisor: Expr) -> _Reach:
+        reach, by = self.reaches[dividend], self.reaches[divisor]
+        if division == "fastdiv":
+            reach = _Reach(ZERO, reach.up)
+        elif by.down is not ZERO:
+            return _Reach(reach.magnitude, reach.magnitude)
+        least = by.up if divisor in self._on_host else ONE
+        down = ZERO if reach.down is ZERO else reach.down // least + 1
+        return _Reach(down, ZERO if reach.up is ZERO else reach.up // least)
+
+    def _remainder(self, division: Op, by_zero_is_zero: bool) -> _Reach:
+        dividend, divisor = division.args
+        reach, by = self.reaches[dividend], self.reaches[divisor]
+        if division.name == "fastdiv":
+            return _Reach(ZERO, _smaller(reach.up, apply("max", by.up - 1, 0)))
+        limit = apply("max", by.magnitude - 1, 0)
+        if not by_zero_is_zero and not constant_of(divisor):
+            # Written as a difference, the remainder of a division by zero is the dividend.
+            never_zero = by.magnitude > 0 if divisor in self._on_host else FALSE
+            limit = apply("select", never_zero, limit, _larger(limit, reach.magnitude))
+        if reach.down is by.down is ZERO:
+            return _Reach(ZERO, _smaller(reach.up, limit))
+        floors_to_positive = division.name == "floormod" and by.down is ZERO
+        return _Reach(ZERO if floors_to_positive else limit, limit)

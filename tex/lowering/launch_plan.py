@@ -1,0 +1,321 @@
+"""Cuts a lowered function into kernels, and the host steps that start them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tex.errors import Finding, InternalError, ScheduleError, Span
+from tex.ir import dtypes
+from tex.ir.dtypes import INDEX
+from tex.ir.evaluate import is_evaluable
+from tex.ir.expr import (
+    BLOCK_INDICES,
+    HARDWARE_INDICES,
+    ONE,
+    THREAD_INDICES,
+    ZERO,
+    Buffer,
+    Call,
+    Expr,
+    Load,
+    Op,
+    Text,
+    Var,
+    apply,
+    ceil_div,
+    constant_of,
+)
+from tex.ir.function import LoopFunction
+from tex.ir.plan import (
+    FAULT_WORD,
+    FIRST_FAULT,
+    Dimensions,
+    HostBranch,
+    HostLoop,
+    Launch,
+    LaunchPlan,
+    Reciprocal,
+    Step,
+    byte_count,
+    launches_in,
+    needs_heap,
+)
+from tex.ir.stmt import (
+    Allocate,
+    Attribute,
+    Barrier,
+    Body,
+    For,
+    If,
+    Let,
+    Produce,
+    Stmt,
+    ThreadExtent,
+)
+from tex.ir.visit import (
+    expressions_of,
+    loads_in,
+    map_own_expressions,
+    map_statements,
+    rewrite,
+    substitute,
+    walk,
+    written_buffers,
+)
+from tex.lowering.index_width import index_bound
+from tex.target import VECTOR_BYTES, Target
+
+_WORKSPACE_ALIGNMENT = 256
+_STATIC_SHARED_BYTES = 48 * 1024
+
+
+def plan_launches(function: LoopFunction, target: Target) -> LaunchPlan:
+    """The plan of a flat function. On `cpu` each root stage is one C function."""
+    if not target.has_threads:
+        _refuse_threads(function.body)
+    planner = _Planner(function, target.has_threads)
+    steps = planner.steps(function.body, _Host(), function.signature.name)
+    offsets, size = _pack_workspaces(planner.workspaces, steps)
+    bound = index_bound(function) if target.has_threads else ZERO
+    return LaunchPlan(function.signature, steps, offsets, size, bound, tuple(planner.faults))
+
+
+def _refuse_threads(body: Body) -> None:
+    for stmt in walk(body):
+        if isinstance(stmt, ThreadExtent | Barrier):
+            what = f"a loop bound to {stmt.var.name}" if isinstance(stmt, ThreadExtent) else None
+            raise ScheduleError(
+                f"the target cpu cannot run {what or 'a barrier'}",
+                stmt.origin,
+                'build for "cuda", or for "sim" to run GPU code without a GPU',
+            )
+
+
+@dataclass
+class _Host:
+    """What the host has bound at one place.
+
+    `indices` are the lets that it computes itself. It leaves those on `data` to the kernels,
+    so that they round as the device does.
+    """
+
+    indices: dict[Var, Expr] = field(default_factory=dict)
+    data: list[Let] = field(default_factory=list)
+    unknown: set[Var] = field(default_factory=lambda: set(HARDWARE_INDICES.values()))
+
+    def copy(self) -> _Host:
+        return _Host(dict(self.indices), list(self.data), set(self.unknown))
+
+    def value_of(self, expr: Expr) -> Expr | None:
+        """`expr` as a host expression, if it is one."""
+        if not expr.pure or not self.unknown.isdisjoint(expr.variables):
+            return None
+        if any(dtypes.is_float(var.dtype) for var in expr.variables) or not is_evaluable(expr):
+            return None
+        return substitute(expr, self.indices)
+
+    def needed(self, expr: Expr, what: str) -> Expr:
+        value = self.value_of(expr)
+        if value is None:
+            raise InternalError(f"{what} is not known before the launch")
+        return value
+
+    def learn(self, let: Let) -> bool:
+        """Notes a let, and says whether the host can compute it."""
+        value = self.value_of(let.value) if let.var.dtype == INDEX else None
+        if value is None:
+            self.unknown.add(let.var)
+        else:
+            self.unknown.discard(let.var)
+            self.indices[let.var] = value
+        return value is not None
+
+
+class _Planner:
+    def __init__(self, function: LoopFunction, has_threads: bool) -> None:
+        self.has_threads = has_threads
+        self.workspaces: dict[Buffer, Expr] = {}
+        self.faults: dict[Finding, int] = {}
+        self.positions = {each: n for n, each in enumerate(function.signature.parameters)}
+
+    def steps(self, body: Body, host: _Host, stage: str) -> tuple[Step, ...]:
+        host = host.copy()
+        steps: list[Step] = []
+        for position, stmt in enumerate(body):
+            match stmt:
+                case Attribute():
+                    pass
+                case Let(_, value) if value.pure:
+                    if not host.learn(stmt):
+                        host.data.append(stmt)
+                case Allocate(buffer) if buffer.scope == "global" or not self.has_threads:
+                    self.add_workspace(buffer, host)
+                case Let() | Allocate() | ThreadExtent():
+                    steps.append(_KernelPlanner(self, host).launch(stage, body[position:]))
+                    break
+                case Produce(name, inner) if self._starts_kernels(stmt):
+                    steps += self.steps(inner, host, name)
+                case For(var, start, extent, inner) if self._starts_kernels(stmt):
+                    first, count = (host.needed(each, "a host loop") for each in (start, extent))
+                    steps.append(HostLoop(var, first, count, self.steps(inner, host, stage)))
+                case If(condition, inner, otherwise) if self._starts_kernels(stmt):
+                    holds = host.needed(condition, "a condition around a kernel")
+                    steps.append(HostBranch(holds, self.steps(inner, host, stage)))
+                    steps.append(
+                        HostBranch(apply("not", holds), self.steps(otherwise, host, stage))
+                    )
+                case Produce(name, inner):
+                    steps.append(_KernelPlanner(self, host).launch(name, inner))
+                case _:
+                    steps.append(_KernelPlanner(self, host).launch(stage, (stmt,)))
+        return tuple(steps)
+
+    def add_workspace(self, buffer: Buffer, host: _Host) -> None:
+        size = host.needed(byte_count(buffer), f"the size of {buffer.name}")
+        self.workspaces[buffer] = _rounded_up(size, _WORKSPACE_ALIGNMENT)
+
+    def _starts_kernels(self, stmt: Stmt) -> bool:
+        return any(isinstance(inner, ThreadExtent) for inner in walk((stmt,)))
+
+
+class _KernelPlanner:
+    """Finds what one kernel needs from the host."""
+
+    def __init__(self, planner: _Planner, host: _Host) -> None:
+        self._planner = planner
+        self._outside = host
+        self._host = host.copy()
+        self._extents: dict[Var, Expr] = {}
+        self._shared: dict[Buffer, Expr] = {}
+        self._reciprocals: dict[Expr, Reciprocal] = {}
+
+    def launch(self, stage: str, body: Body) -> Launch:
+        for let in reversed(self._outside.data):
+            if let.var in _free_variables(body):
+                body = (let, *body)
+        self._host.unknown |= {stmt.var for stmt in walk(body) if isinstance(stmt, For)}
+        body = map_statements(body, self._prepared)
+        used = sorted(_free_variables(body), key=lambda var: (var.name, var.serial))
+        own = {var for each in self._reciprocals.values() for var in (each.multiplier, each.shift)}
+        scalars = {var: self._outside.indices.get(var, var) for var in used if var not in own}
+        offsets, shared_bytes = self._carve_shared(scalars)
+        buffers = self._buffers(body)
+        return Launch(
+            stage,
+            body,
+            buffers,
+            frozenset((written_buffers(body) | {FAULT_WORD}).intersection(buffers)),
+            scalars,
+            tuple(self._reciprocals.values()),
+            self._dimensions(BLOCK_INDICES),
+            self._dimensions(THREAD_INDICES),
+            shared_bytes,
+            offsets,
+        )
+
+    def _prepared(self, stmt: Stmt) -> Iterable[Stmt]:
+        match stmt:
+            case Attribute():
+                return ()
+            case ThreadExtent(var, extent):
+                self._extents.setdefault(var, self._host.needed(extent, f"the range of {var.name}"))
+                return ()
+            case Allocate(buffer) if self._planner.has_threads and buffer.scope == "global":
+                self._planner.add_workspace(buffer, self._host)
+                return ()
+            case Allocate(buffer) if self._planner.has_threads and buffer.scope == "shared":
+                size = self._host.needed(byte_count(buffer), f"the size of {buffer.name}")
+                self._shared[buffer] = _rounded_up(size, VECTOR_BYTES)
+            case Let():
+                self._host.learn(stmt)
+
+        def change(expr: Expr) -> Expr:
+            return rewrite(expr, lambda node: self._with_host_help(node, stmt.origin))
+
+        return (map_own_expressions(stmt, change),)
+
+    def _with_host_help(self, node: Expr, origin: Span | None) -> Expr:
+        match node:
+            case Call("fault", (Text(message),)):
+                faults = self._planner.faults
+                number = faults.setdefault(Finding("out-of-bounds", message, origin), len(faults))
+                word = Load(FAULT_WORD, (ZERO,))
+                return Call("record_fault", (word, FIRST_FAULT + number), node.dtype)
+            case Op("fastdiv", (dividend, divisor)) if self._planner.has_threads:
+                value = self._host.needed(divisor, "the divisor of a fastdiv")
+                if constant_of(value) is not None:
+                    return apply("fastdiv", dividend, value)
+                stem = divisor.name if isinstance(divisor, Var) else "divisor"
+                new = Reciprocal(value, Var(f"{stem}.multiplier"), Var(f"{stem}.shift"))
+                found = self._reciprocals.setdefault(value, new)
+                return Call("reciprocal_divide", (dividend, found.multiplier, found.shift), INDEX)
+        return node
+
+    def _dimensions(self, indices: Sequence[Var]) -> Dimensions:
+        x, y, z = (self._extents.get(var, ONE) for var in indices)
+        return x, y, z
+
+    def _carve_shared(self, scalars: dict[Var, Expr]) -> tuple[dict[Buffer, Expr], Expr]:
+        """Offsets in dynamic shared memory, and its size. Those that vary join `scalars`."""
+        offsets: dict[Buffer, Expr] = {}
+        end: Expr = ZERO
+        for buffer, size in self._shared.items():
+            alignment = buffer.alignment if buffer.alignment > VECTOR_BYTES else 1
+            offsets[buffer] = end = _rounded_up(end, alignment)
+            if constant_of(end) is None:
+                offsets[buffer] = offset = Var(f"{buffer.name}.offset")
+                scalars[offset] = end
+            end += size
+        total = constant_of(end)
+        return ({}, ZERO) if total is not None and total <= _STATIC_SHARED_BYTES else (offsets, end)
+
+    def _buffers(self, body: Body) -> tuple[Buffer, ...]:
+        statements = list(walk(body))
+        own = {stmt.buffer for stmt in statements if isinstance(stmt, Allocate)}
+        loads = loads_in(expr for stmt in statements for expr in expressions_of(stmt))
+        used = dict.fromkeys(load.buffer for load in loads if load.buffer not in own)
+        if not self._planner.has_threads and any(map(needs_heap, own)):
+            used[FAULT_WORD] = None
+        positions = self._planner.positions
+        return tuple(sorted(used, key=lambda buffer: positions.get(buffer, len(positions))))
+
+
+def _free_variables(body: Body) -> set[Var]:
+    used: set[Var] = set()
+    bound = set(HARDWARE_INDICES.values())
+    for stmt in walk(body):
+        if isinstance(stmt, Let | For):
+            bound.add(stmt.var)
+        used.update(*(expr.variables for expr in expressions_of(stmt)))
+    return used - bound
+
+
+def _rounded_up(size: Expr, multiple: int) -> Expr:
+    return ceil_div(apply("max", size, 0), multiple) * multiple
+
+
+def _pack_workspaces(
+    sizes: Mapping[Buffer, Expr], steps: Sequence[Step]
+) -> tuple[dict[Buffer, Expr], Expr]:
+    """Offsets and the total size. A temporary takes the place of a dead one of its size."""
+    uses = [
+        dict.fromkeys(b for launch in launches_in((step,)) for b in launch.buffers if b in sizes)
+        for step in steps
+    ]
+    last_use = {buffer: moment for moment, used in enumerate(uses) for buffer in used}
+    offsets: dict[Buffer, Expr] = {}
+    vacant: dict[Expr, list[Expr]] = {}
+    end: Expr = ZERO
+    for moment, used in enumerate(uses):
+        for buffer in used:
+            if buffer in offsets:
+                continue
+            if vacant.get(sizes[buffer]):
+                offsets[buffer] = vacant[sizes[buffer]].pop()
+            else:
+                offsets[buffer], end = end, end + sizes[buffer]
+        for buffer in used:
+            if last_use[buffer] == moment:
+                vacant.setdefault(sizes[buffer], []).append(offsets[buffer])
+    return offsets, end

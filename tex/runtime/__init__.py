@@ -1,0 +1,1 @@
+"""Compilers, devices, arrays and calls. It sees launch plans, never schedules."""

@@ -1,0 +1,237 @@
+"""A call whose arguments have been checked, ready to be repeated on other arrays like them."""
+
+from __future__ import annotations
+
+import itertools
+from collections.abc import Callable, Collection, Mapping, Sequence
+from typing import Any, NamedTuple
+
+from tex.ir import dtypes
+from tex.ir.dtypes import Number
+from tex.ir.evaluate import Evaluator
+from tex.ir.expr import Buffer, Var
+from tex.ir.function import LoopFunction
+from tex.runtime.arguments import Binding, check_requirements, refusal
+from tex.runtime.executable import Executable
+from tex.runtime.host import CPU
+from tex.runtime.interface import Device, Memory
+from tex.runtime.launches import Launches, word_of
+from tex.runtime.libraries import TEX
+from tex.runtime.views import View, share_memory
+from tex.target import VECTOR_BYTES
+
+# Gives the code for a call in which these buffers are the same array as another.
+Compile = Callable[[frozenset[Buffer]], Executable]
+_MOST_REMEMBERED_OVERLAPS = 64
+
+
+class _Array(NamedTuple):
+    """An array argument. `place` is its position among the words of a call."""
+
+    place: int
+    buffer: Buffer
+    view: View
+    is_output: bool
+
+
+class _Overlap(NamedTuple):
+    """How to run on arguments that share memory: copy these inputs, then use these launches."""
+
+    copied: tuple[_Array, ...]
+    launches: Launches
+
+
+class PreparedCall:
+    """Does the little that depends on addresses and on the values of float scalars.
+
+    Those come as `words`, one for each value of the call. Words for the outputs that it makes
+    and for the workspaces are appended.
+    """
+
+    def __init__(
+        self,
+        function: LoopFunction,
+        binding: Binding,
+        values: Mapping[Var, Number],
+        device: Device,
+        compile_for: Compile,
+    ) -> None:
+        signature, arguments = function.signature, binding.arguments
+        self.device = device
+        self._in_place = function.in_place
+        self._values = values
+        self._compile_for = compile_for
+        executable = compile_for(frozenset())
+
+        made = [number for number in binding.views if number not in arguments.positions]
+        places = arguments.positions | {n: len(arguments.positions) + k for k, n in enumerate(made)}
+        by_place = {places[n]: each for n, each in enumerate(signature.parameters) if n in places}
+        self._arrays = [
+            _Array(places[n], buffer, binding.views[n], buffer in signature.outputs)
+            for n, buffer in enumerate(signature.parameters)
+            if isinstance(buffer, Buffer)
+        ]
+        self._makers = [arguments.library.maker(binding.views[number]) for number in made]
+        self._results = [places[signature.parameters.index(each)] for each in signature.outputs]
+
+        scalars = {place: each for place, each in by_place.items() if isinstance(each, Var)}
+        self._floats = {n: var for n, var in scalars.items() if dtypes.is_float(var.dtype)}
+        self._integers = [place for place in scalars if place not in self._floats]
+        self._float_requirements = [
+            each
+            for each in signature.requirements
+            if not each.condition.variables.isdisjoint(self._floats.values())
+        ]
+
+        # Host arrays for a GPU kernel travel on the default stream, through memory of our own.
+        self.is_staged = device is not arguments.device
+        library = TEX if self.is_staged else arguments.library
+        self.current_stream = library.stream_getter(device)
+        self._library = library
+        evaluator, plan = Evaluator(values), executable.plan
+        self._offsets = [evaluator.integer(offset) for offset in plan.workspaces.values()]
+        self._make_workspace = self._byte_maker(evaluator.integer(plan.workspace_bytes))
+
+        self._varying = [
+            each if isinstance(each, Buffer) or place in self._floats else None
+            for place, each in sorted(by_place.items())
+        ] + list(plan.workspaces)
+        self._launches = Launches(executable, device, values, self._varying)
+        given = [each for each in self._arrays if each.place < len(arguments.positions)]
+        self._pairs = [
+            (first, second)
+            for first, second in itertools.combinations(given, 2)
+            if (first.is_output or second.is_output) and first.view.span and second.view.span
+        ]
+        # Two spans meet where the difference of their addresses lies between these bounds.
+        self._meetings = [
+            (
+                a.place,
+                b.place,
+                b.view.span.start - a.view.span.stop,
+                b.view.span.stop - a.view.span.start,
+            )
+            for a, b in self._pairs
+        ]
+        self._overlaps: dict[tuple[int | None, ...], _Overlap] = {}
+
+    def run(self, given: Sequence[Any], words: list[Any]) -> Any:
+        """Starts the kernels, and gives the outputs."""
+        launches = self._launches
+        if self._floats:
+            self._pack_floats(words)
+        # These are part of the key, so the launches hold them already.
+        for place in self._integers:
+            words[place] = 0
+        for first, second, low, high in self._meetings:
+            if low < words[first] - words[second] < high:
+                launches, _copies = self._separate(words)
+                break
+        for make in self._makers:
+            array, address = make()
+            given = (*given, array)
+            words.append(address)
+        if self._offsets:
+            _workspace, base = self._make_workspace()
+            words += [base + offset for offset in self._offsets]
+        if self.is_staged:
+            self._run_staged(launches, words)
+        else:
+            launches.start(words, self.current_stream())
+        results = self._results
+        return given[results[0]] if len(results) == 1 else tuple([given[n] for n in results])
+
+    def _byte_maker(self, size: int) -> Callable[[], tuple[Any, int]]:
+        return self._library.maker(View.make("uint8", (size,), self.device))
+
+    def _pack_floats(self, words: list[Any]) -> None:
+        if self._float_requirements:
+            now = {var: dtypes.convert(words[n], var.dtype) for n, var in self._floats.items()}
+            check_requirements(self._float_requirements, {**self._values, **now})
+        for place, var in self._floats.items():
+            words[place] = word_of(words[place], var.dtype)
+
+    def _separate(self, words: list[Any]) -> tuple[Launches, list[object]]:
+        """Copies the inputs that an output would overwrite. The copies must outlive the launch."""
+        distances = tuple(
+            distance if low < (distance := words[first] - words[second]) < high else None
+            for first, second, low, high in self._meetings
+        )
+        overlap = self._overlaps.get(distances)
+        if overlap is None:
+            if len(self._overlaps) >= _MOST_REMEMBERED_OVERLAPS:
+                self._overlaps.clear()
+            overlap = self._overlaps[distances] = self._judge_overlap(words)
+        copies = []
+        for place, _, view, _ in overlap.copied:
+            copy, base = self._byte_maker(len(view.span) + VECTOR_BYTES)()
+            source = words[place] + view.span.start
+            start = base + _lead(view, words[place])
+            self.device.copy(start, source, len(view.span), self.current_stream())
+            words[place] = start - view.span.start
+            copies.append(copy)
+        return overlap.launches, copies
+
+    def _judge_overlap(self, words: Sequence[int]) -> _Overlap:
+        copied: dict[_Array, None] = {}
+        shared: list[tuple[_Array, _Array]] = []
+        for pair in self._pairs:
+            read, written = sorted(pair, key=lambda each: each.is_output)
+            here, there = words[read.place], words[written.place]
+            if not share_memory(read.view, here, written.view, there):
+                continue
+            if read.is_output:
+                names = f"{read.buffer.name} and {written.buffer.name}"
+                raise refusal(f"the outputs {names} overlap", "give each its own memory")
+            same = here == there and _same_places(read.view, written.view)
+            if same and (read.buffer, written.buffer) in self._in_place:
+                shared.append((read, written))
+            else:
+                copied[read] = None
+        if self.is_staged:
+            return _Overlap((), self._launches)
+        aliased = [each.buffer for pair in shared if pair[0] not in copied for each in pair]
+        return _Overlap(tuple(copied), self._launches_for(aliased))
+
+    def _launches_for(self, aliased: Collection[Buffer]) -> Launches:
+        if not aliased:
+            return self._launches
+        executable = self._compile_for(frozenset(aliased))
+        return Launches(executable, self.device, self._values, self._varying)
+
+    def _run_staged(self, launches: Launches, words: list[int]) -> None:
+        """Each array gets a twin on the device, with the same strides and alignment."""
+        host = list(words)
+        twins: list[Memory] = []
+        for place, _, view, is_output in self._arrays:
+            twins.append(self.device.allocate(len(view.span) + _lead(view, host[place])))
+            start = twins[-1].address + _lead(view, host[place])
+            words[place] = start - view.span.start
+            if not is_output:
+                self.device.upload(start, host[place] + view.span.start, len(view.span))
+        launches.start(words, self.current_stream())
+        self.device.sync()
+        for place, _, view, is_output in self._arrays:
+            if is_output and view.span:
+                _download(self.device, view, host[place], words[place])
+
+
+def _lead(view: View, address: int) -> int:
+    return (address + view.span.start) % VECTOR_BYTES if view.span else 0
+
+
+def _same_places(first: View, second: View) -> bool:
+    layouts = ((view.shape, view.strides, view.item_size) for view in (first, second))
+    return len(set(layouts)) == 1
+
+
+def _download(device: Device, view: View, host_address: int, address: int) -> None:
+    start, size = view.span.start, len(view.span)
+    destination = view.at(host_address)
+    if destination.nbytes == size:
+        device.download(host_address + start, address + start, size)
+    else:
+        # What lies between the elements belongs to others.
+        landing = CPU.allocate(size)
+        device.download(landing.address, address + start, size)
+        destination[...] = view.at(landing.address - start)

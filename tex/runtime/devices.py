@@ -1,0 +1,70 @@
+"""Finds devices by name."""
+
+from __future__ import annotations
+
+from dataclasses import dataclass
+from typing import NoReturn
+
+from tex.errors import ArgumentError, DeviceError, caller_span
+from tex.runtime.gpu import Gpu
+from tex.runtime.host import CPU
+from tex.runtime.interface import Device
+from tex.target import DEFAULT_ARCH, Target
+
+# What `cuda(n)` gives. An emulator can take a GPU's place here.
+GPUS: dict[int, Device] = {}
+
+
+@dataclass(frozen=True)
+class AbsentDevice:
+    """A kind of device that tex lacks. Classic scripts ask for it, and skip it by `exist`."""
+
+    kind: str
+    index: int
+    exist: bool = False
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.index})"
+
+    def sync(self) -> NoReturn:
+        """Always fails."""
+        raise DeviceError(f"tex has no device {self}", caller_span(), "use tex.cpu() or tex.cuda()")
+
+
+def cpu(index: int = 0) -> Device:
+    """The host. All numbers name the same device."""
+    return CPU
+
+
+def cuda(index: int = 0) -> Device:
+    """The GPU of this number. Its `exist` says whether there is one."""
+    if not isinstance(index, int):
+        raise ArgumentError(f"{index!r} is no number of a GPU", caller_span(), "use tex.cuda(0)")
+    return GPUS.get(index) or GPUS.setdefault(index, Gpu(index))
+
+
+def device(kind: str | Target | Device, index: int = 0) -> Device | AbsentDevice:
+    """The device for a target or a name, such as "cpu", "cuda" or "cuda:1"."""
+    if isinstance(kind, Device):
+        return kind
+    name, _, number = str(kind).strip().split(" ")[0].partition(":")
+    index = int(number) if number.isdecimal() else index
+    if name in ("cpu", "c", "llvm"):
+        return cpu(index)
+    return cuda(index) if name == "cuda" else AbsentDevice(name, index)
+
+
+def present_device(given: object) -> Device:
+    """`given`, if it is a device that can hold arrays."""
+    if isinstance(given, AbsentDevice):
+        given.sync()
+    if not isinstance(given, Device):
+        raise ArgumentError(f"{given!r} is no device", caller_span(), "use tex.cpu() or tex.cuda()")
+    return given
+
+
+def with_arch(target: Target) -> Target:
+    """A `cuda` target without an architecture gets the present GPU's, or else the default."""
+    if target.kind.name != "cuda" or target.arch:
+        return target
+    return Target(cuda().target if cuda().exist else f"cuda -arch={DEFAULT_ARCH}", target.host)

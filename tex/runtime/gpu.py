@@ -1,0 +1,206 @@
+"""An NVIDIA GPU as a device. It uses the primary context, which PyTorch and others share."""
+
+from __future__ import annotations
+
+import ctypes
+import threading
+import weakref
+from collections.abc import Callable, Iterator, Sequence
+from contextlib import contextmanager, suppress
+from functools import cached_property, lru_cache
+from typing import Any
+
+from tex.errors import DeviceError, InternalError, caller_span
+from tex.ir.expr import ZERO
+from tex.runtime.driver import WITHOUT_GPU, call, driver, failure, gpu_count
+from tex.runtime.executable import Executable
+from tex.runtime.faults import FaultWord
+from tex.runtime.interface import DEFAULT_STREAM, Command, Device, Memory
+from tex.runtime.nvrtc import Cubin
+from tex.target import Target
+
+_PORTABLE_AND_MAPPED = 0x01 | 0x02
+
+
+@lru_cache(maxsize=256)
+def _stream(handle: int) -> Any:
+    return driver().CUstream(handle)
+
+
+class Gpu(Device):
+    """Launches return at once. A fault is raised by the first call or copy that sees it."""
+
+    def __init__(self, index: int) -> None:
+        super().__init__("cuda", index)
+        self._lock = threading.Lock()
+        self._faults: FaultWord | None = None
+        # Code is never unloaded: a CUDA graph that captured it can outlive its kernel.
+        self._modules: dict[bytes, Any] = {}
+
+    @property
+    def exist(self) -> bool:
+        return 0 <= self.index < gpu_count()
+
+    @cached_property
+    def target(self) -> Target:
+        major, minor = (self._attribute(f"COMPUTE_CAPABILITY_{n}") for n in ("MAJOR", "MINOR"))
+        return Target(f"cuda -arch=sm_{major}{minor}{'a' if major == 9 else ''}")
+
+    @cached_property
+    def multiprocessors(self) -> int:
+        return self._attribute("MULTIPROCESSOR_COUNT")
+
+    def sync(self) -> None:
+        with self._current():
+            call("cuCtxSynchronize")
+        self.fault_word().check()
+
+    def allocate(self, size: int, stream: int = DEFAULT_STREAM) -> Memory:
+        if size >= 2**63:
+            raise DeviceError(f"{self} has no memory for {size:,} bytes", caller_span())
+        with self._current():
+            if self._has_pools:
+                pointer = call("cuMemAllocAsync", max(size, 1), _stream(stream))
+            else:
+                pointer = call("cuMemAlloc", max(size, 1))
+        memory = Memory(int(pointer))
+        weakref.finalize(memory, self._free, pointer, stream).atexit = False
+        return memory
+
+    def upload(self, address: int, host_address: int, size: int) -> None:
+        self.fault_word().check()
+        if size:
+            with self._current():
+                call("cuMemcpyHtoD", address, host_address, size)
+
+    def download(self, host_address: int, address: int, size: int) -> None:
+        with self._current():
+            call("cuStreamSynchronize", _stream(DEFAULT_STREAM))
+            self.fault_word().check()
+            if size:
+                call("cuMemcpyDtoH", host_address, address, size)
+
+    def copy(self, address: int, source: int, size: int, stream: int = DEFAULT_STREAM) -> None:
+        self.fault_word().check()
+        if size:
+            with self._current():
+                call("cuMemcpyDtoDAsync", address, source, size, _stream(stream))
+
+    def load(self, executable: Executable) -> Sequence[Any]:
+        cubin = executable.binary
+        if not isinstance(cubin, Cubin):
+            raise InternalError(f"code for {executable.target} was given to a GPU")
+        dynamic = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        entries = []
+        with self._current(), self._lock:
+            if cubin.image not in self._modules:
+                self._modules[cubin.image] = call("cuModuleLoadData", cubin.image)
+            module = self._modules[cubin.image]
+            for name, launch in zip(
+                executable.source.symbols, executable.plan.launches, strict=True
+            ):
+                entry = call("cuModuleGetFunction", module, name.encode())
+                if launch.shared_bytes is not ZERO:
+                    most = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
+                    free = most - cubin.resources[name].shared_bytes
+                    call("cuFuncSetAttribute", entry, dynamic, free)
+                entries.append(entry)
+        return entries
+
+    def fault_word(self) -> FaultWord:
+        """One word of pinned host memory for the whole device, so that a check is one read."""
+        if self._faults is None:
+            with self._current(), self._lock:
+                self._faults = self._faults or _pinned_word()
+        return self._faults
+
+    def bind(self, commands: Sequence[Command], faults: FaultWord) -> Callable[[int], None]:
+        launch, current_context = driver().cuLaunchKernel, driver().cuCtxGetCurrent
+        success, context, fault = driver().CUresult.CUDA_SUCCESS, int(self._context), faults.cell
+        launches = [
+            (each.entry, *each.grid, *each.block, each.shared_bytes, each.arguments)
+            for each in commands
+        ]
+
+        def start(stream: int) -> None:
+            status, current = current_context()
+            if status != success:
+                raise failure("cuCtxGetCurrent", status)
+            if int(current) != context:
+                with self._current():
+                    return start(stream)
+            if fault.value:
+                faults.check()
+            queue = _stream(stream)
+            for entry, gx, gy, gz, bx, by, bz, shared_bytes, arguments in launches:
+                (status,) = launch(entry, gx, gy, gz, bx, by, bz, shared_bytes, queue, arguments, 0)
+                if status != success:
+                    raise failure("cuLaunchKernel", status)
+
+        return start
+
+    def seconds_of(self, work: Callable[[], None], stream: int) -> float:
+        with self._current():
+            start, end = call("cuEventCreate", 0), call("cuEventCreate", 0)
+            try:
+                call("cuEventRecord", start, _stream(stream))
+                work()
+                call("cuEventRecord", end, _stream(stream))
+                call("cuEventSynchronize", end)
+                milliseconds: float = call("cuEventElapsedTime", start, end)
+            finally:
+                driver().cuEventDestroy(start)
+                driver().cuEventDestroy(end)
+        self.fault_word().check()
+        return milliseconds / 1000
+
+    @cached_property
+    def _handle(self) -> Any:
+        driver()
+        if not self.exist:
+            message = f"there is no GPU number {self.index}: this process sees {gpu_count()}"
+            raise DeviceError(message, caller_span(), WITHOUT_GPU)
+        return call("cuDeviceGet", self.index)
+
+    @cached_property
+    def _context(self) -> Any:
+        return call("cuDevicePrimaryCtxRetain", self._handle)
+
+    @cached_property
+    def _has_pools(self) -> bool:
+        return bool(self._attribute("MEMORY_POOLS_SUPPORTED"))
+
+    def _attribute(self, name: str) -> int:
+        attribute = getattr(driver().CUdevice_attribute, f"CU_DEVICE_ATTRIBUTE_{name}")
+        return int(call("cuDeviceGetAttribute", attribute, self._handle))
+
+    @contextmanager
+    def _current(self) -> Iterator[None]:
+        """Makes the context current, and allows set-up work while a graph is being captured."""
+        context = self._context
+        # GPU 0 is every library's default, so it can stay current for later launches.
+        if self.index == 0 and not int(call("cuCtxGetCurrent")):
+            call("cuCtxSetCurrent", context)
+        call("cuCtxPushCurrent", context)
+        relaxed = driver().CUstreamCaptureMode.CU_STREAM_CAPTURE_MODE_RELAXED
+        mode = call("cuThreadExchangeStreamCaptureMode", relaxed)
+        try:
+            yield
+        finally:
+            driver().cuThreadExchangeStreamCaptureMode(mode)
+            driver().cuCtxPopCurrent()
+
+    def _free(self, pointer: Any, stream: int) -> None:
+        # This fails only where the context is lost, and its memory with it.
+        with suppress(DeviceError), self._current():
+            if self._has_pools:
+                call("cuMemFreeAsync", pointer, _stream(stream))
+            else:
+                call("cuMemFree", pointer)
+
+
+def _pinned_word() -> FaultWord:
+    host = int(call("cuMemHostAlloc", ctypes.sizeof(ctypes.c_int), _PORTABLE_AND_MAPPED))
+    cell = ctypes.c_int.from_address(host)
+    cell.value = 0
+    return FaultWord(cell, int(call("cuMemHostGetDevicePointer", host, 0)))

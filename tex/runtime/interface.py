@@ -1,0 +1,96 @@
+"""What every device offers."""
+
+from __future__ import annotations
+
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+from typing import Any, NamedTuple
+
+from tex.runtime.executable import Executable
+from tex.runtime.faults import FaultWord
+from tex.target import Target
+
+# A stream is the driver's handle as a number.
+DEFAULT_STREAM = 0
+
+
+class Memory:
+    """Bytes on a device, at a multiple of 16. They stay valid while this object lives."""
+
+    __slots__ = ("__weakref__", "address", "owner")
+
+    def __init__(self, address: int, owner: object = None) -> None:
+        self.address = address
+        self.owner = owner
+
+
+class Command(NamedTuple):
+    """One launch. `arguments` is the host address of an array of pointers to its arguments."""
+
+    entry: Any
+    grid: tuple[int, ...]
+    block: tuple[int, ...]
+    shared_bytes: int
+    arguments: int
+
+
+class Device(ABC):
+    """A place where arrays live and kernels run. There is one object for each."""
+
+    def __init__(self, kind: str, index: int) -> None:
+        self.kind = kind
+        self.index = index
+
+    def __repr__(self) -> str:
+        return f"{self.kind}({self.index})"
+
+    @property
+    @abstractmethod
+    def exist(self) -> bool:
+        """Whether this machine has the device."""
+
+    @property
+    @abstractmethod
+    def target(self) -> Target:
+        """What to build for, to run here."""
+
+    @property
+    @abstractmethod
+    def multiprocessors(self) -> int:
+        """How many blocks or threads work side by side."""
+
+    @abstractmethod
+    def sync(self) -> None:
+        """Waits for all work on the device, and raises a fault that it recorded."""
+
+    @abstractmethod
+    def allocate(self, size: int, stream: int = DEFAULT_STREAM) -> Memory:
+        """`size` bytes, for work on `stream`."""
+
+    @abstractmethod
+    def upload(self, address: int, host_address: int, size: int) -> None:
+        """Copies bytes from the host, in order with the default stream."""
+
+    @abstractmethod
+    def download(self, host_address: int, address: int, size: int) -> None:
+        """Copies bytes to the host once the default stream has finished."""
+
+    @abstractmethod
+    def copy(self, address: int, source: int, size: int, stream: int = DEFAULT_STREAM) -> None:
+        """Copies bytes within the device."""
+
+    @abstractmethod
+    def load(self, executable: Executable) -> Sequence[Any]:
+        """The entry of each of the plan's launches."""
+
+    @abstractmethod
+    def fault_word(self) -> FaultWord:
+        """Where the launches of one call record a fault."""
+
+    @abstractmethod
+    def bind(self, commands: Sequence[Command], faults: FaultWord) -> Callable[[int], None]:
+        """A function that starts `commands` in order on a stream, with all else done ahead."""
+
+    @abstractmethod
+    def seconds_of(self, work: Callable[[], None], stream: int) -> float:
+        """How long the device takes for what `work` starts on `stream`."""

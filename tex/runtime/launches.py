@@ -1,0 +1,147 @@
+"""A plan's launches for one set of sizes, with their arguments packed ahead."""
+
+from __future__ import annotations
+
+import math
+import struct
+from collections.abc import Callable, Iterator, Mapping, Sequence
+from typing import Any, NamedTuple
+
+import numpy as np
+
+from tex.ir import dtypes
+from tex.ir.dtypes import Number
+from tex.ir.evaluate import Evaluator
+from tex.ir.expr import Buffer, Var
+from tex.ir.plan import FAULT_WORD, FIRST_FAULT, HostLoop, Launch, Step, reciprocal_of
+from tex.runtime.arguments import refusal
+from tex.runtime.executable import Executable
+from tex.runtime.faults import number_faults
+from tex.runtime.interface import Command, Device
+from tex.target import Limits
+
+_WORD_BYTES = 8
+_FLOAT32, _UINT32 = struct.Struct("<f"), struct.Struct("<I")
+
+
+def word_of(value: Number, dtype: str) -> int:
+    """A scalar as a 64-bit word, whose lowest bytes are what a kernel reads."""
+    if not dtypes.is_float(dtype):
+        return int(value) % 2**64
+    if dtype == "float32" and abs(value) < 2.0**127:
+        return int(_UINT32.unpack(_FLOAT32.pack(value))[0])
+    rounded = np.array(dtypes.convert(value, dtype), dtypes.to_numpy(dtype))
+    return int.from_bytes(rounded.tobytes(), "little")
+
+
+class _Frame(NamedTuple):
+    """Memory for the arguments of one running call. `tables` points into `words`."""
+
+    words: Any
+    start: Callable[[int], None]
+    tables: Any
+
+
+class Launches:
+    """Checks the limits of every launch when it is made, so a call runs all of them or none.
+
+    Each call supplies the words of `varying`, in order: an address for a buffer, and the bits
+    of a scalar. A place that holds None is not used.
+    """
+
+    def __init__(
+        self,
+        executable: Executable,
+        device: Device,
+        values: Mapping[Var, Number],
+        varying: Sequence[Buffer | Var | None],
+    ) -> None:
+        self._executable = executable
+        self._device = device
+        self._places = {each: n for n, each in enumerate((*varying, FAULT_WORD))}
+        self._words = [0] * (len(varying) + 1)
+        self._pack = struct.Struct(f"{len(varying)}Q").pack_into
+        self._pointees: list[int] = []
+        values = {**values, FIRST_FAULT: number_faults(executable.plan.faults)}
+        commands = list(self._expand(executable.plan.steps, Evaluator(values)))
+        entries = dict(zip(executable.plan.launches, device.load(executable), strict=True))
+        self._commands = [each._replace(entry=entries[each.entry]) for each in commands]
+        # A launch releases the GIL while it reads its frame, so each running call takes its own.
+        self._idle = [self._new_frame()]
+
+    def start(self, words: Sequence[int], stream: int) -> None:
+        """Starts all launches."""
+        try:
+            frame = self._idle.pop()
+        except IndexError:
+            frame = self._new_frame()
+        self._pack(frame[0], 0, *words)
+        frame[1](stream)
+        self._idle.append(frame)
+
+    def _expand(self, steps: Sequence[Step], evaluator: Evaluator) -> Iterator[Command]:
+        for step in steps:
+            if isinstance(step, Launch):
+                yield from self._command(step, evaluator)
+            elif isinstance(step, HostLoop):
+                first = evaluator.integer(step.start)
+                for value in range(first, first + evaluator.integer(step.extent)):
+                    inner = Evaluator({**evaluator.values, step.var: value})
+                    yield from self._expand(step.steps, inner)
+            elif evaluator(step.condition):
+                yield from self._expand(step.steps, evaluator)
+
+    def _command(self, launch: Launch, evaluator: Evaluator) -> Iterator[Command]:
+        grid = tuple(map(evaluator.integer, launch.grid))
+        block = tuple(map(evaluator.integer, launch.block))
+        if min(*grid, *block) <= 0:
+            return
+        table = len(self._pointees) * _WORD_BYTES
+        command = Command(launch, grid, block, evaluator.integer(launch.shared_bytes), table)
+        _check_limits(launch.stage, command, self._executable.target.limits)
+        self._pointees += [self._places[buffer] for buffer in launch.buffers]
+        for var, value in launch.scalars.items():
+            if var in self._places:
+                self._pointees.append(self._places[var])
+            else:
+                self._add_constant(word_of(evaluator(value), var.dtype))
+        for reciprocal in launch.reciprocals:
+            divisor = evaluator.integer(reciprocal.divisor)
+            for word in reciprocal_of(divisor, self._executable.index_bits):
+                self._add_constant(word)
+        yield command
+
+    def _add_constant(self, word: int) -> None:
+        self._pointees.append(len(self._words))
+        self._words.append(word)
+
+    def _new_frame(self) -> _Frame:
+        faults = self._device.fault_word()
+        words = np.array(self._words, np.uint64)
+        words[self._places[FAULT_WORD]] = faults.address
+        tables = words.ctypes.data + _WORD_BYTES * np.array(self._pointees, np.uint64)
+        commands = [
+            each._replace(arguments=tables.ctypes.data + each.arguments) for each in self._commands
+        ]
+        return _Frame(words.data.cast("B"), self._device.bind(commands, faults), tables)
+
+
+def _check_limits(stage: str, command: Command, limits: Limits) -> None:
+    demands = [
+        *zip((f"blocks along blockIdx.{n}" for n in "xyz"), command.grid, limits.grid, strict=True),
+        ("threads in a block", math.prod(command.block), limits.threads),
+        *zip(
+            (f"threads along threadIdx.{n}" for n in "xyz"),
+            command.block,
+            limits.block,
+            strict=True,
+        ),
+        ("bytes of shared memory", command.shared_bytes, limits.shared_bytes),
+    ]
+    for what, needed, most in demands:
+        if needed > most:
+            raise refusal(
+                f"with these sizes the stage {stage} needs {needed:,} {what}, "
+                f"but the GPU allows {most:,}",
+                "split the axis by a constant factor, or use the automatic schedule",
+            )

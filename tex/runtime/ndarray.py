@@ -1,0 +1,114 @@
+"""tex's own arrays."""
+
+from __future__ import annotations
+
+import math
+import operator
+from collections.abc import Iterable
+from typing import Any, SupportsIndex
+
+import numpy as np
+from numpy.typing import ArrayLike, DTypeLike
+
+from tex.errors import ArgumentError, caller_span
+from tex.ir import dtypes
+from tex.runtime.devices import present_device
+from tex.runtime.host import CPU
+from tex.runtime.interface import Device, Memory
+
+
+class NDArray:
+    """An array in C order on one device. `tex.nd.array` and `tex.nd.empty` make them."""
+
+    __slots__ = ("device", "dtype", "memory", "shape")
+
+    def __init__(self, memory: Memory, shape: tuple[int, ...], dtype: str, device: Device) -> None:
+        self.memory = memory
+        self.shape = shape
+        self.dtype = dtype
+        self.device = device
+
+    def __repr__(self) -> str:
+        return f"<tex.nd.NDArray {self.dtype}{list(self.shape)} on {self.device}>"
+
+    def __array__(self, dtype: DTypeLike | None = None, copy: bool | None = None) -> Any:
+        if copy is False:
+            raise ValueError("a tex array becomes a NumPy array only by a copy")
+        return np.asarray(self.numpy(), dtype)
+
+    @property
+    def nbytes(self) -> int:
+        """The size of the elements in bytes."""
+        return math.prod(self.shape) * dtypes.size_in_bytes(self.dtype)
+
+    def numpy(self) -> np.ndarray[Any, Any]:
+        """A copy on the host, made once the device has finished."""
+        result = np.empty(self.shape, dtypes.to_numpy(self.dtype))
+        self.device.download(result.ctypes.data, self.memory.address, self.nbytes)
+        return result
+
+    asnumpy = numpy
+
+    def copyfrom(self, source: NDArray | ArrayLike) -> NDArray:
+        """Overwrites the elements with those of an array of the same shape."""
+        own = self.device, self.dtype, self.shape
+        if isinstance(source, NDArray) and (source.device, source.dtype, source.shape) == own:
+            self.device.copy(self.memory.address, source.memory.address, self.nbytes)
+            return self
+        data = _on_host(source).astype(dtypes.to_numpy(self.dtype), order="C", copy=False)
+        if data.shape != self.shape:
+            raise ArgumentError(
+                f"an array of shape {list(data.shape)} cannot fill one of {list(self.shape)}",
+                caller_span(),
+            )
+        self.device.upload(self.memory.address, data.ctypes.data, self.nbytes)
+        return self
+
+    def copyto(self, target: NDArray | Device) -> NDArray:
+        """Copies into another array, or into a new one on a device, and returns that."""
+        if not isinstance(target, NDArray):
+            target = empty(self.shape, self.dtype, target)
+        return target.copyfrom(self)
+
+
+def dtype_named(given: object) -> str:
+    """The name of the element type that a string or a NumPy type stands for."""
+    name = given
+    if isinstance(given, np.dtype | type):
+        name = np.dtype(given).name
+    if not isinstance(name, str) or name not in dtypes.SPELLINGS:
+        hint = f"use one of {', '.join(dtypes.DATA_TYPES)}"
+        raise ArgumentError(f"tex has no element type {name}", caller_span(), hint)
+    return dtypes.SPELLINGS[name]
+
+
+def empty(
+    shape: SupportsIndex | Iterable[SupportsIndex],
+    dtype: DTypeLike = "float32",
+    device: Device = CPU,
+) -> NDArray:
+    """An uninitialized array."""
+    try:
+        extents = tuple(map(operator.index, shape if isinstance(shape, Iterable) else (shape,)))
+    except TypeError:
+        extents = (-1,)
+    if any(extent < 0 for extent in extents):
+        raise ArgumentError(f"{shape!r} is no shape", caller_span(), "give integers from 0 up")
+    name = dtype_named(dtype)
+    memory = present_device(device).allocate(math.prod(extents) * dtypes.size_in_bytes(name))
+    return NDArray(memory, extents, name, device)
+
+
+def array(source: NDArray | ArrayLike, device: Device = CPU) -> NDArray:
+    """A copy of `source` on `device`."""
+    data = source if isinstance(source, NDArray) else _on_host(source)
+    return empty(data.shape, data.dtype, device).copyfrom(data)
+
+
+def _on_host(source: NDArray | ArrayLike) -> np.ndarray[Any, Any]:
+    try:
+        data = np.asarray(source)
+    except (TypeError, ValueError) as error:
+        raise ArgumentError(f"this is no array of numbers: {error}", caller_span()) from None
+    dtype_named(data.dtype)
+    return data
