@@ -69,7 +69,8 @@ def _shape_of(tile: Tile) -> tuple[int, ...]:
 
 
 def _factors(product: Expr) -> list[Expr]:
-    found, pending = [], [product]
+    found: list[Expr] = []
+    pending = [product]
     while pending:
         node = pending.pop()
         if isinstance(node, Op) and node.name == "mul" and len(found + pending) + 1 < _MOST_FACTORS:

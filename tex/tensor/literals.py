@@ -48,20 +48,19 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = _ON_ANY | {
 
 def fold_literals(name: str, numbers: list[Number], as_floats: bool) -> Number | None:
     """The IR operator `name` on literals; None if its result depends on their type."""
-    result: Number
     if as_floats or (name == "pow" and numbers[1] < 0):
         if name not in _ON_FLOATS:
             return None
         for number in numbers:
             check_fits(number, "float64")
         with np.errstate(all="ignore"):
-            result = _ON_FLOATS[name](*map(np.float64, numbers)).item()
-        return result
+            rounded: Number = _ON_FLOATS[name](*map(np.float64, numbers)).item()
+        return rounded
     if name not in _ON_INTEGERS:
         return None
     grows = name == "shl" or (name == "pow" and abs(numbers[0]) > 1)
     if not (grows and numbers[1] > _MOST_BITS):
-        result = _ON_INTEGERS[name](*numbers)
+        result: Number = _ON_INTEGERS[name](*numbers)
         if int(result).bit_length() <= _MOST_BITS:
             return result
     raise mistake("this number does not fit in any type")

@@ -1,0 +1,1 @@
+"""From `.tex` text to programs."""

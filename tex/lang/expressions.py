@@ -1,0 +1,216 @@
+"""Gives expressions their values, by the number rules of `tex.tensor`."""
+
+from __future__ import annotations
+
+import inspect
+from abc import ABC, abstractmethod
+from collections.abc import Callable, Sequence
+
+from tex.errors import SourceError
+from tex.ir.dtypes import SPELLINGS
+from tex.ir.expr import ZERO, Expr
+from tex.lang.indices import IndexForm, Limit, check_rank, index_forms, inferred_extent
+from tex.lang.scope import Indices, Scope
+from tex.lang.syntax import Call, Comparison, Constant, Name, Node, Operator, Subscript
+from tex.tensor.axis import Axis, LoopVar
+from tex.tensor.folds import REDUCTIONS, reduce_over
+from tex.tensor.functions import FUNCTIONS, all_true
+from tex.tensor.places import counted, did_you_mean, written_at
+from tex.tensor.ranges import as_bound, as_size, clamped, reduction_axis, spatial_axis
+from tex.tensor.trampoline import Steps
+from tex.tensor.values import Literal, Value, as_condition, as_subscript, choose, operate
+
+_SCANS = ("cumsum", "cumprod", "cummax", "cummin")
+_PREFIX = {"-": "neg", "~": "bitnot", "not": "not"}
+_INFIX = {
+    "+": "add", "-": "sub", "*": "mul", "/": "div", "//": "floordiv", "%": "floormod",
+    "**": "pow", "&": "bitand", "|": "bitor", "^": "bitxor", "<<": "shl", ">>": "shr",
+    "<": "lt", "<=": "le", ">": "lt", ">=": "le", "==": "eq", "!=": "ne",
+    "and": "and", "or": "or",
+}
+
+
+class Evaluator(ABC):
+    """Evaluates expressions in a scope. Its methods run under `run_steps`."""
+
+    def __init__(self, scope: Scope) -> None:
+        self.scope = scope
+
+    @abstractmethod
+    def call_definition(self, call: Call, indices: Indices) -> Steps[Value] | None:
+        """The value of a call, or None if it calls no definition of the file."""
+
+    @abstractmethod
+    def definition_names(self) -> list[str]:
+        """The definitions that can be called."""
+
+    def value(self, node: Node, indices: Indices) -> Steps[Value]:
+        """The value of `node`, where `indices` are known."""
+        result: Value
+        match node:
+            case Constant(number):
+                return Literal(number)
+            case Name():
+                with written_at(node.span):
+                    return self.scope.value(node, indices)
+            case Subscript():
+                result = yield self._read(node, indices)
+            case Call(indices=None):
+                result = yield self._call(node, indices)
+            case Call():
+                result = yield self._reduction(node, indices)
+            case Comparison():
+                result = _compare(node, (yield self.values(node.operands, indices)))
+            case Operator():
+                result = _operate(node, (yield self.values(node.operands, indices)))
+        return result
+
+    def values(self, nodes: Sequence[Node], indices: Indices) -> Steps[list[Value]]:
+        """The value of each node."""
+        values = []
+        for node in nodes:
+            values.append((yield self.value(node, indices)))
+        return values
+
+    def _read(self, read: Subscript, indices: Indices) -> Steps[Value]:
+        name = read.name.text
+        if name in REDUCTIONS and name not in self.scope.tensors and not self.scope.lost:
+            hint = f"write `{name}[k](...)`"
+            raise SourceError(f"`{name}` needs an operand in round brackets", read.span, hint)
+        tensor = self.scope.tensor(read.name, indices).tensor
+        check_rank(read, tensor.ndim)
+        subscripts = yield self.values(read.operands, indices)
+        for node, subscript in zip(read.operands, subscripts, strict=True):
+            with written_at(node.span):
+                as_subscript(subscript)
+        with written_at(read.span):
+            return tensor(*subscripts)
+
+    def _call(self, call: Call, indices: Indices) -> Steps[Value]:
+        name = call.name.text
+        dtype = SPELLINGS.get(name) or self.scope.types.get(name)
+        if dtype is None and (steps := self.call_definition(call, indices)) is not None:
+            result: Value = yield steps
+            return result
+        function = FUNCTIONS.get(name) if dtype is None else lambda x: x.astype(dtype)
+        if function is None:
+            raise self._unknown_function(call)
+        _check_arity(call, function)
+        operands = yield self.values(call.operands, indices)
+        with written_at(call.span):
+            return function(*operands)
+
+    def _unknown_function(self, call: Call) -> SourceError:
+        name = call.name.text
+        if name in self.scope.tensors:
+            hint = f"read it with square brackets, as in `{name}[...]`"
+            return SourceError(f"`{name}` is a tensor, not a function", call.span, hint)
+        if name in (*REDUCTIONS, *_SCANS):
+            hint = f"write `{name}[k](...)`"
+            return SourceError(f"`{name}` needs its indices in square brackets", call.span, hint)
+        known = [*FUNCTIONS, *SPELLINGS, *self.scope.types, *self.definition_names()]
+        hint = did_you_mean(name, known) or f"the functions are {', '.join(sorted(FUNCTIONS))}"
+        return SourceError(f"unknown function `{name}`", call.span, hint)
+
+    def _reduction(self, call: Call, indices: Indices) -> Steps[Value]:
+        _check_reduction(call)
+        forms = index_forms(call.indices or (), self.scope)
+        inner, axes = dict(indices), []
+        for position, form in enumerate(forms):
+            if form.high is None:
+                later = (call.indices or ())[position + 1 :]
+                extent = inferred_extent(form.name, [*call.positional, *later], self.scope, inner)
+                axis = Axis(LoopVar(form.name.text), extent, "reduce")
+            else:
+                start = yield self._limit(form.low, inner, is_start=True)
+                stop = yield self._limit(form.high, inner, is_start=False)
+                axis = reduction_axis(form.name.text, start, stop)
+            inner[form.name.text] = axis
+            axes.append(axis)
+        operand, *init = yield self.values(call.operands, inner)
+        with written_at(call.span):
+            return reduce_over(call.name.text, operand, axes, init=init[0] if init else None)
+
+    def _limit(
+        self,
+        limit: Limit | None,
+        indices: Indices,
+        is_start: bool,
+        checked: Callable[[Value], Expr] = as_bound,
+    ) -> Steps[Expr]:
+        """The first index of a range, or the one after its last."""
+        if limit is None:
+            return ZERO
+        value = yield self.value(limit.node, indices)
+        with written_at(limit.node.span):
+            return checked(value) + int(limit.inclusive != is_start)
+
+    def spatial_axes(self, forms: Sequence[IndexForm], value: Node) -> Steps[dict[str, Axis]]:
+        """The axes for the left side of a statement whose right side is `value`."""
+        axes: dict[str, Axis] = {}
+        for form in forms:
+            if form.high is None:
+                extent = inferred_extent(form.name, [value], self.scope, axes)
+            else:
+                start = yield self._limit(form.low, axes, is_start=True)
+                if form.low is not None and start is not ZERO:
+                    hint = "shift the subscripts on the right side instead"
+                    raise SourceError("an index of the left side starts at 0", form.name.span, hint)
+                extent = clamped((yield self._limit(form.high, axes, False, as_size)))
+            axes[form.name.text] = spatial_axis(form.name.text, extent)
+        return axes
+
+
+def _operate(node: Operator, operands: list[Value]) -> Value:
+    if node.symbol == "if":
+        with written_at(node.operands[1].span):
+            as_condition(operands[1])
+    with written_at(node.span):
+        match node.symbol, operands:
+            case "if", [chosen, condition, other]:
+                return choose(condition, chosen, other)
+            case "+", [operand]:
+                return operand
+            case symbol, [operand]:
+                return operate(_PREFIX[symbol], operand)
+        return operate(_INFIX[node.symbol], *operands)
+
+
+def _compare(node: Comparison, operands: list[Value]) -> Value:
+    links = []
+    for symbol, *sides in zip(node.symbols, operands, operands[1:]):
+        with written_at(symbol.span):
+            links.append(operate(_INFIX[symbol.text], *sides[:: -1 if ">" in symbol.text else 1]))
+    return all_true(*links)
+
+
+def _check_arity(call: Call, function: Callable[..., Value]) -> None:
+    name = call.name.text
+    if call.keywords:
+        raise SourceError(f"`{name}` takes no keyword arguments", call.keywords[0].span)
+    kinds = [parameter.kind for parameter in inspect.signature(function).parameters.values()]
+    variadic = inspect.Parameter.VAR_POSITIONAL in kinds
+    least, given = len(kinds) - variadic, len(call.operands)
+    if given < least or (given > least and not variadic):
+        raise SourceError(
+            f"`{name}` takes {'at least ' * variadic}{counted(least, 'argument')}, but got {given}",
+            call.span,
+            f"a reduction is written `{name}[k](...)`" if name in REDUCTIONS else None,
+        )
+
+
+def _check_reduction(call: Call) -> None:
+    name = call.name.text
+    if name in _SCANS:
+        hint = f"a reduction over a growing range, as in `{name[3:]}[k <= i](...)`, gives the same"
+        raise SourceError(f"scans such as `{name}` are not supported", call.span, hint)
+    if name not in REDUCTIONS:
+        hint = did_you_mean(name, REDUCTIONS) or f"the reductions are {', '.join(REDUCTIONS)}"
+        raise SourceError(f"unknown reduction `{name}`", call.span, hint)
+    if not call.indices or len(call.positional) != 1:
+        message = f"`{name}` takes at least one index and exactly one operand"
+        raise SourceError(message, call.span, f"write `{name}[k](X[k])`")
+    for position, keyword in enumerate(call.keywords):
+        if keyword.text != "init" or position:
+            message = f"unexpected keyword `{keyword.text}`"
+            raise SourceError(message, keyword.span, "a reduction takes one keyword, `init=`")

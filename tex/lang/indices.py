@@ -1,0 +1,125 @@
+"""Indices as they are introduced, and the ranges of those that have no written one."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+from typing import NamedTuple
+
+from tex.arith.analyzer import Analyzer
+from tex.errors import SourceError
+from tex.ir.expr import Expr
+from tex.ir.printer import format_expr
+from tex.lang.scope import Indices, Scope
+from tex.lang.syntax import Call, Comparison, Name, Node, Subscript, children
+from tex.tensor.folds import REDUCTIONS
+from tex.tensor.places import counted
+from tex.tensor.ranges import clamped, sizes_in
+
+
+class Limit(NamedTuple):
+    """One end of a written range."""
+
+    node: Node
+    inclusive: bool
+
+
+class IndexForm(NamedTuple):
+    """`name`, `name < high` or `low <= name < high`."""
+
+    name: Name
+    low: Limit | None = None
+    high: Limit | None = None
+
+
+def index_form(node: Node) -> IndexForm | None:
+    """What `node` means where an index is introduced, if it has such a form."""
+    if isinstance(node, Name):
+        return IndexForm(node)
+    if isinstance(node, Comparison) and all(each.text in ("<", "<=") for each in node.symbols):
+        inclusive = [symbol.text == "<=" for symbol in node.symbols]
+        match node.operands:
+            case Name() as name, high:
+                return IndexForm(name, None, Limit(high, inclusive[0]))
+            case low, Name() as name, high:
+                return IndexForm(name, Limit(low, inclusive[0]), Limit(high, inclusive[1]))
+    return None
+
+
+def index_forms(nodes: Sequence[Node], scope: Scope) -> list[IndexForm]:
+    """The checked indices in one pair of square brackets."""
+    forms: dict[str, IndexForm] = {}
+    for node in nodes:
+        form = index_form(node)
+        if form is None:
+            hint = "write `i`, `i < N` or `i <= N`; in a reduction also `lo <= k < hi`"
+            raise SourceError("expected the name of an index, or its range", node.span, hint)
+        scope.check_new_index(form.name)
+        if form.name.text in forms:
+            hint = "give each its own name, and compare them where they should be equal"
+            raise SourceError(f"the index `{form.name.text}` is listed twice", form.name.span, hint)
+        forms[form.name.text] = form
+    return list(forms.values())
+
+
+def check_rank(read: Subscript, rank: int) -> None:
+    """Refuses a read with the wrong number of subscripts."""
+    if len(read.operands) != rank:
+        raise SourceError(
+            f"`{read.name.text}` has {counted(rank, 'dimension')}, "
+            f"but is read with {counted(len(read.operands), 'subscript')}",
+            read.span,
+            "give one subscript for each dimension",
+        )
+
+
+def _is_name(node: Node | None, text: str) -> bool:
+    return isinstance(node, Name) and node.text == text
+
+
+def _hides(node: Node, index: str) -> bool:
+    """Whether `node` is a reduction with an index of its own by this name."""
+    if not isinstance(node, Call) or node.name.text not in REDUCTIONS:
+        return False
+    return any(form and form.name.text == index for form in map(index_form, node.indices or ()))
+
+
+def _plain_uses(index: str, roots: Sequence[Node]) -> Iterator[tuple[Subscript, int]]:
+    """Each read with a dimension that `index` subscripts by itself, in the order of the text."""
+    pending = list(reversed(roots))
+    while pending:
+        node = pending.pop()
+        if isinstance(node, Subscript):
+            yield from ((node, n) for n, each in enumerate(node.operands) if _is_name(each, index))
+        if not _hides(node, index):
+            pending += reversed(children(node))
+
+
+def inferred_extent(index: Name, roots: Sequence[Node], scope: Scope, indices: Indices) -> Expr:
+    """The extent of the dimensions that `index` subscripts by itself in `roots`."""
+    first: tuple[Expr, Node, str] | None = None
+    for read, dim in _plain_uses(index.text, roots):
+        extents = scope.tensor(read.name, indices).extents
+        check_rank(read, len(extents))
+        extent, use = extents[dim], read.operands[dim]
+        source = f"{format_expr(extent)} in `{read.name.text}`"
+        if first is None:
+            first = extent, use, source
+        elif not _same_extent(extent, first[0]):
+            raise SourceError(
+                f"the index `{index.text}` has two ranges: {first[2]}, and {source}",
+                use.span,
+                f"give both dimensions one size, or write the range, as in `{index.text} < "
+                f"{format_expr(first[0])}`",
+                [(f"here its range is {format_expr(first[0])}", first[1].span)],
+            )
+    if first is None:
+        raise SourceError(
+            f"the index `{index.text}` has no range: it subscripts no dimension by itself",
+            index.span,
+            f"write its range, as in `{index.text} < N`",
+        )
+    return first[0]
+
+
+def _same_extent(left: Expr, right: Expr) -> bool:
+    return left is right or Analyzer(sizes_in([left, right])).equal(clamped(left), clamped(right))

@@ -1,0 +1,119 @@
+"""The names that are known at one point of a definition's body."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from dataclasses import dataclass, field
+
+from tex.errors import SourceError, Span
+from tex.ir.expr import Expr
+from tex.lang.syntax import CONSTANTS, Def, Name, check_unreserved
+from tex.tensor.axis import Axis
+from tex.tensor.places import did_you_mean
+from tex.tensor.tensor import Tensor
+from tex.tensor.values import Literal, Value
+
+Indices = Mapping[str, Axis]
+
+
+class AlreadyReported(Exception):
+    """A statement uses something whose own error is known, so it cannot be checked."""
+
+
+@dataclass(frozen=True)
+class NamedTensor:
+    """A tensor, with its extents as this definition declares them rather than its caller."""
+
+    tensor: Tensor
+    extents: tuple[Expr, ...]
+
+
+@dataclass
+class Scope:
+    """One application of `definition`.
+
+    Its stages are named `prefix` and the statement's name, unless `renamed` has another. An
+    `inlined` one makes no stages: its statements give values. Errors have left `lost` undefined.
+    """
+
+    definition: Def
+    types: Mapping[str, str]
+    values: dict[str, Value] = field(default_factory=dict)
+    tensors: dict[str, NamedTensor] = field(default_factory=dict)
+    prefix: str = ""
+    renamed: Mapping[str, str] = field(default_factory=dict)
+    inlined: bool = False
+    lost: set[str] = field(default_factory=set)
+
+    def stage_name(self, name: Name) -> str:
+        """The name that schedules use for the statement `name`."""
+        return self.renamed.get(name.text, self.prefix + name.text)
+
+    def tensor(self, name: Name, indices: Indices) -> NamedTensor:
+        """The tensor of this name."""
+        if name.text in self.tensors:
+            return self.tensors[name.text]
+        if name.text in self.values or name.text in indices:
+            kind = "an index" if name.text in indices else "a scalar"
+            raise SourceError(f"`{name.text}` is {kind}, not a tensor", name.span)
+        raise self._unknown(name, did_you_mean(name.text, self.tensors))
+
+    def value(self, name: Name, indices: Indices) -> Value:
+        """What a name stands for without subscripts."""
+        if name.text in CONSTANTS:
+            return Literal(CONSTANTS[name.text])
+        if name.text in indices:
+            return indices[name.text]
+        if name.text in self.values:
+            return self.values[name.text]
+        if name.text not in self.tensors:
+            similar = did_you_mean(name.text, [*indices, *self.values, *self.tensors, *CONSTANTS])
+            an_index = f"an index comes from the left side, or a reduction: `sum[{name.text}](...)`"
+            raise self._unknown(name, similar or an_index)
+        tensor = self.tensors[name.text].tensor
+        if tensor.ndim:
+            example = ", ".join("ijklmnpqrstu"[: tensor.ndim])
+            raise SourceError(
+                f"`{name.text}` is a tensor, so it needs subscripts here",
+                name.span,
+                f"read one element, as in `{name.text}[{example}]`",
+            )
+        return tensor()
+
+    def _unknown(self, name: Name, hint: str | None) -> Exception:
+        if name.text in self.lost or name.text in self.definition.lost:
+            return AlreadyReported()
+        if place := self._first_definition(name):
+            message = f"`{name.text}` is used before it is defined"
+            hint = "a statement can read only what the statements above it define"
+            return SourceError(message, name.span, hint, [("it is defined here", place)])
+        return SourceError(f"unknown name `{name.text}`", name.span, hint)
+
+    def _first_definition(self, name: Name) -> Span | None:
+        targets = (target for each in self.definition.body for target in each.targets)
+        return next((target.span for target in targets if target.text == name.text), None)
+
+    def check_new_index(self, name: Name) -> None:
+        """An index may not hide a value, but may have the name of a tensor with dimensions."""
+        check_unreserved(name)
+        named = self.tensors.get(name.text)
+        if name.text in self.values or (named and not named.extents):
+            raise SourceError(
+                f"`{name.text}` is a size or a scalar, so it cannot name an index",
+                name.span,
+                "give the index a name of its own, as in `i < N`",
+            )
+
+    def check_new_tensor(self, name: Name) -> None:
+        """A name is defined once."""
+        check_unreserved(name)
+        if name.text not in self.values and name.text not in self.tensors:
+            return
+        first = self._first_definition(name)
+        earlier = first is not None and first != name.span
+        raise SourceError(
+            f"`{name.text}` is already " + ("defined" if earlier else "a parameter or a size"),
+            name.span,
+            "updates are not supported; give the new tensor another name",
+            [("it is first defined here", first)] if earlier else [],
+        )
