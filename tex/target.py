@@ -83,9 +83,7 @@ class Target:
 def _read(text: object) -> tuple[TargetKind, str | None]:
     name, *options = (text.split() or [""]) if isinstance(text, str) else [repr(text)]
     if name not in _KINDS:
-        raise ArgumentError(
-            f"unknown target {text!r}", caller_span(), 'use "cuda", "cpu" or "sim"'
-        )
+        raise ArgumentError(f"unknown target {text!r}", caller_span(), 'use "cuda", "cpu" or "sim"')
     kind, arch = _KINDS[name], None
     for option in options:
         if kind != "cpu" and (found := re.fullmatch(r"--?arch=(sm_\d{2,3}[af]?)", option)):

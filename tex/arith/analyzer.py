@@ -204,13 +204,15 @@ class Analyzer:
 
 def negation(condition: Expr) -> Expr:
     """`not condition`, with the `not` moved inwards where that helps a proof."""
-    pending, done = [condition], {}
-    for node in post_order(pending, lambda e: isinstance(e, Op) and e.name in ("and", "or")):
+    done: dict[Expr, Expr] = {}
+    for node in post_order([condition], lambda e: isinstance(e, Op) and e.name in ("and", "or")):
         match node:
             case Op("not", (inner,)):
                 done[node] = inner
             case Op("and" | "or", args):
-                done[node] = apply("or" if node.name == "and" else "and", *map(done.__getitem__, args))
+                done[node] = apply(
+                    "or" if node.name == "and" else "and", *map(done.__getitem__, args)
+                )
             case Op(name, (left, right)) if _compares_indices(node):
                 swapped = (right, left) if name in ("lt", "le") else (left, right)
                 done[node] = apply(_OPPOSITES[name], *swapped)
@@ -232,7 +234,9 @@ def _add_equation(facts: Facts, gap: Poly) -> None:
     factor, rest = gap.split((atom,))
     facts.add_nonnegative(gap)
     facts.add_nonnegative(-gap)
-    if factor.value not in (1, -1) or any(atom.variables <= other.variables for other in rest.atoms()):
+    if factor.value not in (1, -1) or any(
+        atom.variables <= other.variables for other in rest.atoms()
+    ):
         return
     value = rest * -factor.offset
     match atom:

@@ -103,7 +103,7 @@ class Divider:
                 if periods is not None:
                     # Taking the remainder by a multiple of d first changes nothing modulo d.
                     unwrapped, remainder = self.divide(inner[0] * factor + rest, divisor)
-                    if factor == _ONE and not rest:
+                    if self._facts.within(rest, factor):
                         quotient = self.divide(unwrapped, periods)[1]
                     return quotient, remainder
         return quotient, remainder
@@ -138,12 +138,4 @@ class Divider:
 
 
 def _weight(poly: Poly) -> int:
-    """How many divisions there are, with nested ones counted too."""
-    pending, seen = poly.atoms(), set()
-    count = sum(isinstance(atom, Op) for atom in pending)
-    while pending:
-        atom = pending.pop()
-        if isinstance(atom, Op) and atom.name in ("floordiv", "floormod") and atom not in seen:
-            seen.add(atom)
-            pending += expand(atom.args[0]).atoms()
-    return count + len(seen)
+    return sum(isinstance(atom, Op) for atom in poly.atoms())

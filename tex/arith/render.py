@@ -30,9 +30,9 @@ def _with_whole_sizes(poly: Poly, facts: Facts) -> Poly:
     """Turns `(N // 4) * 4` back into `N`, where N is known to be a multiple of 4."""
     for atom in poly.atoms() if facts.equalities else ():
         match atom:
-            case Op("floordiv", (size, Const(value))) if (
-                facts.equalities.get(size) == Poly.atom(atom) * int(value)
-            ):
+            case Op("floordiv", (size, Const(value))) if facts.equalities.get(size) == Poly.atom(
+                atom
+            ) * int(value):
                 factor, rest = poly.split((atom,), int(value))
                 poly = factor * Poly.atom(size) + rest
     return poly

@@ -13,7 +13,7 @@ from tex.errors import InternalError
 from tex.ir import dtypes
 from tex.ir.dtypes import BOOL, INDEX
 from tex.ir.expr import HARDWARE_INDICES, Buffer, Call, Const, Expr, Load, Op, Text, Var
-from tex.ir.function import LoopFunction, Signature
+from tex.ir.function import LoopFunction
 from tex.ir.names import Namer
 from tex.ir.stmt import (
     Allocate,
@@ -31,12 +31,13 @@ from tex.ir.stmt import (
     VectorCopy,
     While,
 )
-from tex.ir.visit import post_order
+from tex.ir.visit import post_order, walk
+from tex.target import VECTOR_BYTES
 
 INFIX = {
-    **{"add": " + ", "sub": " - ", "mul": "*", "div": "/", "truncdiv": "/", "truncmod": " % "},
-    **{"lt": " < ", "le": " <= ", "eq": " == ", "ne": " != ", "and": " && ", "or": " || "},
-    **{"bitand": " & ", "bitor": " | ", "bitxor": " ^ ", "shl": " << ", "shr": " >> "},
+    "add": " + ", "sub": " - ", "mul": "*", "div": "/", "truncdiv": "/", "truncmod": " % ",
+    "lt": " < ", "le": " <= ", "eq": " == ", "ne": " != ", "and": " && ", "or": " || ",
+    "bitand": " & ", "bitor": " | ", "bitxor": " ^ ", "shl": " << ", "shr": " >> ",
 }
 KEYWORDS = (
     *("for", "unrolled", "vectorized", "parallel", "while", "if", "else", "let", "allocate"),
@@ -53,7 +54,7 @@ def format_function(function: LoopFunction) -> str:
 def function_lines(function: LoopFunction) -> list[tuple[str, Stmt | None]]:
     """Each line of the dump, with the statement that starts on it."""
     printer = _Printer()
-    header = [(line, None) for line in printer.header(function.signature)]
+    header = [(line, None) for line in printer.header(function)]
     return [*header, *printer.body(function.body, "")]
 
 
@@ -96,7 +97,9 @@ class _Printer:
             return thing.name
         return self._namer.name(thing, thing.name)
 
-    def header(self, signature: Signature) -> Iterator[str]:
+    def header(self, function: LoopFunction) -> Iterator[str]:
+        signature = function.signature
+
         def declare(parameter: Buffer | Var) -> str:
             name = self.name(parameter)
             if isinstance(parameter, Buffer):
@@ -114,8 +117,10 @@ class _Printer:
         yield f"// func {_spell(signature.name)}({inputs}) -> ({outputs})"
         if signature.parameters != signature.inputs + signature.outputs:
             yield f"// order ({', '.join(map(self.name, signature.parameters))})"
+        copies = [stmt for stmt in walk(function.body) if isinstance(stmt, VectorCopy)]
+        moved_wide = {place.buffer for copy in copies for place in (copy.target, copy.source)}
         for parameter in signature.parameters:
-            if isinstance(parameter, Buffer) and parameter.alignment > 1:
+            if isinstance(parameter, Buffer) and parameter in moved_wide:
                 yield f"// attr [{self.name(parameter)}] storage_alignment = {parameter.alignment}"
         for requirement in signature.requirements:
             yield f"assert({self.expr(requirement.condition)}, {_quote(requirement.message)})"
@@ -205,7 +210,7 @@ class _Printer:
                 name = self.name(buffer)
                 shape = " * ".join(map(self.expr, buffer.extents)) or "1"
                 lines = [f"// attr [{name}] storage_scope = {_quote(buffer.scope)}"]
-                if buffer.alignment > 1:
+                if buffer.alignment > VECTOR_BYTES:
                     lines.append(f"// attr [{name}] storage_alignment = {buffer.alignment}")
                 return [*lines, f"allocate {name}[{buffer.dtype} * {shape}]"]
             case ThreadExtent(var, extent):

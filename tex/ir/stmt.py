@@ -33,7 +33,7 @@ class Let(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Allocate(Stmt):
-    """Uninitialized memory: one for the call, block or thread, by the buffer's scope."""
+    """Uninitialized memory, aligned for vectors: one for the call, block or thread, by scope."""
 
     buffer: Buffer
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 
 from tex.errors import InternalError
 from tex.ir import dtypes
@@ -14,7 +14,7 @@ from tex.ir.printer import format_body, format_expr
 from tex.ir.stmt import Allocate, Body, For, If, Let, Stmt, Store, ThreadExtent, VectorCopy, While
 from tex.ir.visit import bodies_of, expressions_of, post_order
 
-_TAKES = {
+_TAKES: dict[str, Callable[[str], bool]] = {
     "any": lambda dtype: True,
     "number": lambda dtype: dtype != BOOL,
     "float": dtypes.is_float,

@@ -62,7 +62,9 @@ def substitute(root: Expr, values: Mapping[Var, Expr]) -> Expr:
         return root
     wanted = {var for var in root.variables if var in values}
     done: dict[Expr, Expr] = {var: values[var] for var in wanted}
-    return rewrite(root, lambda node: node, lambda node: not wanted.isdisjoint(node.variables), done)
+    return rewrite(
+        root, lambda node: node, lambda node: not wanted.isdisjoint(node.variables), done
+    )
 
 
 def replace_loads(root: Expr, rule: Callable[[Load], Expr]) -> Expr:
@@ -70,16 +72,18 @@ def replace_loads(root: Expr, rule: Callable[[Load], Expr]) -> Expr:
 
 
 @cache
-def _fields(kind: type[Any], annotations: tuple[str, ...]) -> tuple[str, ...]:
+def _fields(kind: Any, annotations: tuple[str, ...]) -> tuple[str, ...]:
     return tuple(name for name, f in kind.__dataclass_fields__.items() if f.type in annotations)
 
 
 def _expression_fields(stmt: Stmt) -> tuple[str, ...]:
-    return _fields(stmt.__class__, ("Expr", "Load", "tuple[Expr, ...]", "tuple[Load, ...]"))
+    kind: Any = type(stmt)
+    return _fields(kind, ("Expr", "Load", "tuple[Expr, ...]", "tuple[Load, ...]"))
 
 
 def _body_fields(stmt: Stmt) -> tuple[str, ...]:
-    return _fields(stmt.__class__, ("Body",))
+    kind: Any = type(stmt)
+    return _fields(kind, ("Body",))
 
 
 def bodies_of(stmt: Stmt) -> list[Body]:

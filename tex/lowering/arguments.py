@@ -51,7 +51,9 @@ def lowered_signature(
         if (actual := buffers[tensor].strides) is not None:
             layout = zip(tensor.extents, actual, tensor.element_strides, strict=True)
             dense = all_of(any_of([extent <= 1, equal(a, b)]) for extent, a, b in layout)
-            assumed.append(Requirement(dense, f"the schedule assumes that {tensor.name} is contiguous", span))
+            assumed.append(
+                Requirement(dense, f"the schedule assumes that {tensor.name} is contiguous", span)
+            )
     known = Analyzer(signature.sizes)
     wanted = [*signature.requirements, *subscript_requirements(program), *assumed, *extra]
     return replace(

@@ -81,7 +81,10 @@ def _statement(stmt: Stmt, own: frozenset[Buffer]) -> tuple[Stmt, _Summary]:
             body, summary = _sequence(body, own)
             if summary.tail.conflicts_with(summary.head):
                 # The next iteration overwrites what this one read last.
-                body, summary = (*body, Barrier(origin=stmt.origin)), _Summary(summary.head, waits=True)
+                body, summary = (
+                    (*body, Barrier(origin=stmt.origin)),
+                    _Summary(summary.head, waits=True),
+                )
             waits = summary.waits and (constant_of(extent) or 0) > 0
             tail = summary.tail if waits else summary.tail | traffic
             return replace(stmt, body=body), _Summary(summary.head | traffic, tail, waits)

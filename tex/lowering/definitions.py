@@ -119,7 +119,9 @@ class _Inliner:
             if node not in self._done:
                 if node not in expansions and (expanded := self._expanded(node)) is not None:
                     expansions[node] = expanded
-                parts = (expansions[node],) if node in expansions else () if node.pure else node.args
+                parts = (
+                    (expansions[node],) if node in expansions else () if node.pure else node.args
+                )
                 if waiting := [part for part in parts if part not in self._done]:
                     pending += waiting
                     continue

@@ -39,13 +39,17 @@ def check_kernel(root: Placed, launch: Mapping[Var, Expr], target: Target) -> No
     block = {var: fixed[var] for var in THREAD_INDICES if var in fixed}
     if (count := math.prod(block.values())) > limits.threads:
         shape = " by ".join(map(str, block.values()))
-        reason = f"a block would have {count} threads ({shape}), and the device allows {limits.threads}"
+        reason = (
+            f"a block would have {count} threads ({shape}), and the device allows {limits.threads}"
+        )
         raise _refusal(root, next(iter(block)), reason, "use smaller tiles")
 
 
 def _refusal(root: Placed, var: Var, reason: str, hint: str) -> ScheduleError:
     """Blames the widest of the loops that are bound to `var`."""
-    bound = [(m.nest.stage, loop) for m in root.family() for loop in m.nest.loops if loop.var is var]
+    bound = [
+        (m.nest.stage, loop) for m in root.family() for loop in m.nest.loops if loop.var is var
+    ]
     stage, loop = max(bound, key=lambda pair: constant_of(pair[1].extent) or 0)
     assert loop.axis is not None
     reason = f"the axis {loop.axis.name} is bound to {var.name}, but {reason}"

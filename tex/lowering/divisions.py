@@ -23,7 +23,7 @@ class _Divisions(ScopedRewriter):
             floors = isinstance(node, Op) and node.name in ("floordiv", "floormod")
             if floors and node.dtype == INDEX and _signs_are_known(node, analyzer):
                 assert isinstance(node, Op)
-                done[node] = _divided(node, *args, analyzer)
+                done[node] = _divided(node, args[0], args[1], analyzer)
         return done[expr]
 
 

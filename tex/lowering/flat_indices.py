@@ -14,7 +14,9 @@ from tex.lowering.scopes import analyzer_for
 def flatten_indices(function: LoopFunction) -> LoopFunction:
     analyzer = analyzer_for(function.signature)
     flat: dict[Buffer, Buffer] = {
-        stmt.buffer: replace(stmt.buffer, extents=(analyzer.simplify(_span(stmt.buffer)),), strides=None)
+        stmt.buffer: replace(
+            stmt.buffer, extents=(analyzer.simplify(_span(stmt.buffer)),), strides=None
+        )
         for stmt in walk(function.body)
         if isinstance(stmt, Allocate)
     }

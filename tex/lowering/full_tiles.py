@@ -42,7 +42,9 @@ class _Separator(ScopedRewriter):
         def unguarded(stmt: Stmt) -> Body:
             if not isinstance(stmt, If) or stmt.otherwise:
                 return (stmt,)
-            return guarded([p for p in conjuncts(stmt.condition) if p not in tests], stmt.body, stmt)
+            return guarded(
+                [p for p in conjuncts(stmt.condition) if p not in tests], stmt.body, stmt
+            )
 
         full = map_statements((tile,), unguarded)
         # A partial tile still moves most of its elements in whole vectors.

@@ -39,7 +39,11 @@ def _merged(body: Body) -> Body:
     launch = tuple(stmt for stmt in body if isinstance(stmt, ThreadExtent))
     lifted = [new for stmt in body if stmt not in launch for new in _lifted(stmt)]
     working = [stmt for stmt in lifted if not isinstance(stmt, Allocate)]
-    common = [g for g in _guards_of(working[0]) if all(g in _guards_of(s) for s in working)] if working else []
+    common = (
+        [g for g in _guards_of(working[0]) if all(g in _guards_of(s) for s in working)]
+        if working
+        else []
+    )
     if not common or len(lifted) == 1:
         return (*launch, *lifted)
     inner = tuple(new for stmt in lifted for new in _without(stmt, common))

@@ -265,7 +265,9 @@ class Nest:
     def thread_guards(self, reduces: bool) -> list[Expr]:
         """Keeps out the threads that a wider stage of the same kernel adds."""
         reducing = {loop.var for loop in self._loop_of.values() if loop.reduces}
-        return [var < extent for var, extent in self.threads.items() if (var in reducing) == reduces]
+        return [
+            var < extent for var, extent in self.threads.items() if (var in reducing) == reduces
+        ]
 
     @property
     def reduction_depth(self) -> int:
@@ -280,7 +282,9 @@ class Nest:
         """Those made under fewer facts come first."""
         found: list[Read] = []
 
-        def add(roots: Sequence[Expr], analyzer: Analyzer, guards: tuple[Expr, ...], depth: int) -> None:
+        def add(
+            roots: Sequence[Expr], analyzer: Analyzer, guards: tuple[Expr, ...], depth: int
+        ) -> None:
             pure = tuple(guard for guard in guards if guard.pure)
             found.extend(Read(self, load, analyzer, pure, depth) for load in loads_in(roots))
 

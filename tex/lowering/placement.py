@@ -46,7 +46,11 @@ def place_stages(
     placer = _Placer(definitions, buffers, base)
     for stage in reversed(list(definitions)):
         placer.place(stage)
-    return [placer.placed[stage] for stage in definitions if stage.site is None and stage in placer.placed]
+    return [
+        placer.placed[stage]
+        for stage in definitions
+        if stage.site is None and stage in placer.placed
+    ]
 
 
 class _Placer:
@@ -65,7 +69,9 @@ class _Placer:
         reads = [read for tensor in stage.tensors for read in self._reads[tensor]]
         if not reads and not any(tensor in self._buffers for tensor in stage.tensors):
             return
-        placed = self._at_root(stage) if stage.site is None else self._at_site(stage, stage.site, reads)
+        placed = (
+            self._at_root(stage) if stage.site is None else self._at_site(stage, stage.site, reads)
+        )
         self.placed[stage] = placed
         for read in placed.nest.reads:
             self._reads[read.load.buffer].append(read)
@@ -84,8 +90,16 @@ class _Placer:
         parent, depth = self._checked_site(stage, site, reads)
         on_gpu = parent.nest.around.on_gpu
         bound = {var: axis for axis, var in stage.hardware.items()}
-        cooperates = any(var in THREAD_INDICES and axis.kind != "reduce" for var, axis in bound.items())
-        scope = stage.scope if stage.scope in ("shared", "local") else "shared" if cooperates else "local"
+        cooperates = any(
+            var in THREAD_INDICES and axis.kind != "reduce" for var, axis in bound.items()
+        )
+        scope = (
+            stage.scope
+            if stage.scope in ("shared", "local")
+            else "shared"
+            if cooperates
+            else "local"
+        )
         loops = (*parent.nest.around.loops, *parent.nest.loops[:depth])
         threads = {
             var: self._widest([read.nest.threads[var] for read in reads])
@@ -130,7 +144,7 @@ class _Placer:
         if site.stage.inlined:
             reason = f"{where} is gone, because {site.stage.name} is inlined"
         elif parent is None:
-            reason = f"{site.stage.name} does not read it, so the axis {site.axis.name} is no place for it"
+            reason = f"{site.stage.name} is not needed, so {where} is gone"
         elif depth is None:
             reason = f"{where} was split or fused afterwards"
         else:

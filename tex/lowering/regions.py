@@ -208,12 +208,14 @@ class _Finder:
                 if limit is None:
                     return None
                 limits.append(each.analyzer.render(limit))
-            ends.append(site.poly(reduce(lambda a, b: apply(name, a, b), limits)))  # noqa: B023
+            ends.append(site.poly(reduce(lambda a, b: apply(name, a, b), limits)))
         extent = ends[1] - ends[0] + 1
         fixed = site.facts.levels.keys()
         if not extent.variables().isdisjoint(fixed):
             constant = constant_upper_bound(site, extent)
-            widest = bound(site, extent, fixed, True) if constant is None else Poly.constant(constant)
+            widest = (
+                bound(site, extent, fixed, True) if constant is None else Poly.constant(constant)
+            )
             if widest is None:
                 return None
             extent = widest

@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tex.arith.analyzer import Analyzer, negation
 from tex.ir.dtypes import INDEX
-from tex.ir.expr import THREAD_INDICES, BLOCK_INDICES, Expr, ZERO, all_of
+from tex.ir.expr import BLOCK_INDICES, THREAD_INDICES, ZERO, Expr, all_of
 from tex.ir.function import LoopFunction, Signature
 from tex.ir.stmt import Attribute, Body, For, If, Let, Stmt, ThreadExtent
 from tex.ir.visit import map_bodies, map_own_expressions

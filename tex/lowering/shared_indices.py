@@ -9,7 +9,15 @@ from tex.ir.dtypes import INDEX
 from tex.ir.expr import Const, Expr, Load, Op, Var
 from tex.ir.function import LoopFunction
 from tex.ir.stmt import Allocate, Attribute, Body, For, Let, Stmt, ThreadExtent
-from tex.ir.visit import bodies_of, expressions_of, map_bodies, map_own_expressions, post_order, rewrite, walk
+from tex.ir.visit import (
+    bodies_of,
+    expressions_of,
+    map_bodies,
+    map_own_expressions,
+    post_order,
+    rewrite,
+    walk,
+)
 
 # A place in a stage: the statement in each body on the way down. An else-branch needs no mark,
 # since two paths that part there have the `if` in common.
@@ -63,7 +71,10 @@ class _Sharer:
             if not isinstance(stmt, ThreadExtent | Allocate):
                 roots = expressions_of(stmt)
                 users = list(post_order(roots, lambda node: not _is_term(node)))
-                for node in (*roots, *(a for user in users if not _is_term(user) for a in user.args)):
+                for node in (
+                    *roots,
+                    *(a for user in users if not _is_term(user) for a in user.args),
+                ):
                     if _is_term(node):
                         self._uses[node].append((*path, stmt))
                 self._offsets.update(n.args[0] for n in users if isinstance(n, Load))
@@ -100,7 +111,8 @@ class _Sharer:
         return self._rewritten(self._body, {})
 
     def _rewritten(self, body: Body, outer: dict[Expr, Expr]) -> Body:
-        names, result = dict(outer), []
+        names = dict(outer)
+        result: list[Stmt] = []
 
         def named(expr: Expr) -> Expr:
             return rewrite(expr, lambda node: node, done=dict(names)) if names else expr

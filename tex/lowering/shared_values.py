@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import Counter
 from dataclasses import replace
+from typing import Any
 
 from tex.ir.dtypes import BOOL, INDEX
 from tex.ir.expr import FALSE, ONE, TRUE, ZERO, Buffer, Call, Expr, Load, Op, Var
@@ -22,7 +23,9 @@ def share_values(function: LoopFunction) -> LoopFunction:
 
 
 def _with_lets(stmt: Stmt) -> list[Stmt]:
-    field = {Store: "value", Let: "value", Evaluate: "value", If: "condition", For: "extent"}.get(type(stmt))
+    field = {Store: "value", Let: "value", Evaluate: "value", If: "condition", For: "extent"}.get(
+        type(stmt)
+    )
     if field is None:
         return [stmt]
     root: Expr = getattr(stmt, field)
@@ -30,8 +33,8 @@ def _with_lets(stmt: Stmt) -> list[Stmt]:
     if not binder.wanted:
         return [stmt]
     before: list[Stmt] = []
-    value = binder.bind(root, 0, {}, before)
-    return [*before, replace(stmt, **{field: value})]
+    changes: dict[str, Any] = {field: binder.bind(root, 0, {}, before)}
+    return [*before, replace(stmt, **changes)]
 
 
 def _lazy_operands(node: Expr) -> tuple[Expr, ...]:
@@ -98,7 +101,10 @@ class _Binder:
         """A lazy operator whose operands need names of their own becomes an `if`."""
         assert isinstance(node, Op)
         bodies: list[list[Stmt]] = [[] for _ in node.args[1:]]
-        values = [self.bind(arg, safe, done, body) for arg, body in zip(node.args[1:], bodies, strict=True)]
+        values = [
+            self.bind(arg, safe, done, body)
+            for arg, body in zip(node.args[1:], bodies, strict=True)
+        ]
         condition = done[node.args[0]]
         if not any(bodies):
             return node.with_args((condition, *values))

@@ -30,7 +30,9 @@ class Simplifier(ScopedRewriter):
                     return self.body(substitute_in(body, {var: start}), analyzer)
                 if analyzer.interval(extent)[1] <= 0:
                     return []
-                return [s for s in super().statement(stmt, analyzer) if isinstance(s, For) and s.body]
+                return [
+                    s for s in super().statement(stmt, analyzer) if isinstance(s, For) and s.body
+                ]
         return super().statement(stmt, analyzer)
 
     def _branch(self, stmt: If, analyzer: Analyzer) -> Iterable[Stmt]:
@@ -42,6 +44,8 @@ class Simplifier(ScopedRewriter):
         if condition is TRUE or condition is FALSE:
             return self.body(stmt.body if condition is TRUE else stmt.otherwise, analyzer)
         body = self.body(stmt.body, inside)
-        otherwise = stmt.otherwise and self.body(stmt.otherwise, analyzer.assuming(negation(condition)))
+        otherwise = stmt.otherwise and self.body(
+            stmt.otherwise, analyzer.assuming(negation(condition))
+        )
         changed = replace(stmt, condition=condition, body=body, otherwise=otherwise)
         return [changed] if body or otherwise else []

@@ -27,7 +27,7 @@ def launch_extents(root: Placed, base: Analyzer) -> dict[Var, Expr]:
                 if member is not root or loop.reduces:
                     # An empty inner stage must not keep the whole kernel from running.
                     extents.append(ONE)
-    launch = {}
+    launch: dict[Var, Expr] = {}
     for var in HARDWARE_ORDER:
         for extent in wanted.get(var, ()):
             launch[var] = base.simplify(apply("max", launch.get(var, extent), extent))
@@ -146,7 +146,14 @@ class _Writer:
         suffixes = [""] if len(results) == 1 else map(str, range(len(results)))
         return [
             Load(
-                Buffer(f"{nest.stage.name}.acc{suffix}", result.dtype, tuple(extents), None, "local", VECTOR_BYTES),
+                Buffer(
+                    f"{nest.stage.name}.acc{suffix}",
+                    result.dtype,
+                    tuple(extents),
+                    None,
+                    "local",
+                    VECTOR_BYTES,
+                ),
                 [loop.var for loop in spread],
             )
             for suffix, result in zip(suffixes, results, strict=True)

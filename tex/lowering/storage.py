@@ -102,8 +102,10 @@ def locate(nest: Nest, scope: str, read: Read, place: Sequence[Expr]) -> list[Ex
         assert loop.axis is not None
         owner = values[loop.axis.index]
         if loop.var not in read.nest.threads or not read.analyzer.equal(owner, loop.var):
-            kind, wider = ("block", "compute_root") if loop.var in BLOCK_INDICES else (
-                "thread", 'set_scope("shared")'
+            kind, wider = (
+                ("block", "compute_root")
+                if loop.var in BLOCK_INDICES
+                else ("thread", 'set_scope("shared")')
             )
             raise nest.stage.late_refusal(
                 "bind",

@@ -64,7 +64,12 @@ class _Lanes:
         loads, stores = self._wide_accesses()
         registers = {
             place: Buffer(
-                f"{place.buffer.name}.lanes", place.dtype, (self._loop.extent,), None, "local", VECTOR_BYTES
+                f"{place.buffer.name}.lanes",
+                place.dtype,
+                (self._loop.extent,),
+                None,
+                "local",
+                VECTOR_BYTES,
             )
             for place in (*loads, *stores)
         }
@@ -122,7 +127,10 @@ class _Lanes:
                 loads[load] = weakest
         # What is both read and written moves in both directions or not at all.
         read = {place for stmt in self._statements for place in reads_of(stmt)}
-        firsts = {p: next(s for s in self._statements if p in (*reads_of(s), *writes_of(s))) for p in stores}
+        firsts = {
+            p: next(s for s in self._statements if p in (*reads_of(s), *writes_of(s)))
+            for p in stores
+        }
         for place, first in firsts.items():
             if place not in reads_of(first):
                 loads.pop(place, None)
@@ -151,7 +159,9 @@ class _Lanes:
         if self._start(place) is None:
             return 1
         size = size_in_bytes(place.dtype)
-        width = max(1, min(self._count & -self._count, min(VECTOR_BYTES, place.buffer.alignment) // size))
+        width = max(
+            1, min(self._count & -self._count, min(VECTOR_BYTES, place.buffer.alignment) // size)
+        )
         while width > 1 and self._aligned(place, width) is FALSE:
             width //= 2
         return width

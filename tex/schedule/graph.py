@@ -67,7 +67,9 @@ class StageGraph:
         stage = self[key]
         if isinstance(key, Tensor):
             return stage.tensors[key.value_index]
-        return self._tensors.get(key, stage.tensors[0]) if isinstance(key, str) else stage.tensors[0]
+        return (
+            self._tensors.get(key, stage.tensors[0]) if isinstance(key, str) else stage.tensors[0]
+        )
 
     def stage_read_by(self, load: Load) -> Stage:
         assert isinstance(load.buffer, Tensor)

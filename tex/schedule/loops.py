@@ -30,9 +30,9 @@ class LoopSteps(StageState):
     ) -> tuple[Axis, Axis]:
         """Makes two loops of one: the inner has `factor` iterations, or the outer has `nparts`.
 
-            for i < 10           for i.outer < 3
-                         ->        for i.inner < 4
-                                     if i.outer * 4 + i.inner < 10
+        for i < 10           for i.outer < 3
+                     ->        for i.inner < 4
+                                 if i.outer * 4 + i.inner < 10
         """
         self._check_unmarked("split", parent)
         if (factor is None) == (nparts is None):

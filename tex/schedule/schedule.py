@@ -70,11 +70,11 @@ class Schedule(StageGraph):
     ) -> None:
         """States preconditions. Proofs use them, and every call checks them.
 
-            s.assume(s.size("N") % 4 == 0, s.size("N") <= 4096, s.stride("A", 1) == 1)
-            s.assume(contiguous=["A"], aligned={"A": 16})
+        s.assume(s.size("N") % 4 == 0, s.size("N") <= 4096, s.stride("A", 1) == 1)
+        s.assume(contiguous=["A"], aligned={"A": 16})
         """
         facts = [self._precondition(condition) for condition in conditions]
-        names = contiguous if isinstance(contiguous, list | tuple) else [contiguous]
+        names = [contiguous] if isinstance(contiguous, str | Tensor) else contiguous
         dense = [self._argument(tensor) for tensor in names]
         alignments = {self._argument(key): count for key, count in (aligned or {}).items()}
         for tensor, count in alignments.items():

@@ -21,8 +21,8 @@ from tex.tensor.axis import Axis
 from tex.tensor.values import Value, choose, operate
 
 _PYTHON_INFIX = {
-    **{"add": "+", "sub": "-", "mul": "*", "floordiv": "//", "floormod": "%"},
-    **{"lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|"},
+    "add": "+", "sub": "-", "mul": "*", "floordiv": "//", "floormod": "%",
+    "lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|",
 }
 # What a script uses of `te`, apart from `create_schedule`.
 _TE = SimpleNamespace(
@@ -64,7 +64,6 @@ class Trace:
     @contextmanager
     def _step(self) -> Iterator[None]:
         count, axes = len(self.steps), dict(self._axes)
-        self.span = self._repeating.span if self._repeating else caller_span()
         self._within_step = True
         try:
             yield
@@ -85,6 +84,7 @@ class Trace:
         """Takes a step and notes it. A step that is made of others is noted once."""
         if self._within_step:
             return method(receiver, *args, **options)
+        self.span = self._repeating.span if self._repeating else caller_span()
         with self._step():
             written = [self._text(arg) for arg in args]
             written += [f"{name}={self._text(value)}" for name, value in options.items()]

@@ -87,7 +87,9 @@ def check_subscripts_at(program: Program, sizes: Mapping[Var, int]) -> None:
     for doubt in doubts_of(program):
         known: dict[Var, Expr] = {var: Const(size, var.dtype) for var, size in sizes.items()}
         if (example := _counterexample(doubt, known)) is not None:
-            given = ", ".join(f"{v.name} = {sizes[v]}" for v in program.signature.sizes if v in sizes)
+            given = ", ".join(
+                f"{v.name} = {sizes[v]}" for v in program.signature.sizes if v in sizes
+            )
             raise ArgumentError(f"with {given}, {doubt.message}{example}", doubt.span)
 
 
@@ -112,7 +114,9 @@ def inside_axes(analyzer: Analyzer, axes: Iterable[Axis]) -> Analyzer:
 def _doubts_about(op: Operation, access: Access, outside: Analyzer) -> Iterable[Doubt]:
     whole = {axis.index: axis.extent for axis in access.axes if constant_of(axis.start) == 0}
     analyzer = None
-    for dim, (index, extent) in enumerate(zip(access.load.args, access.load.buffer.extents, strict=True)):
+    for dim, (index, extent) in enumerate(
+        zip(access.load.args, access.load.buffer.extents, strict=True)
+    ):
         if isinstance(index, Var) and whole.get(index) is extent:
             continue
         analyzer = analyzer or inside_axes(outside, access.axes)
@@ -128,7 +132,9 @@ def _doubts_about(op: Operation, access: Access, outside: Analyzer) -> Iterable[
         doubt = Doubt(op, access, dim, outside.simplify(any_of([empty, exactly_when])))
         if doubt.exactly_when is not TRUE:
             if analyzer.simplify(exactly_when) is FALSE:
-                raise SourceError(doubt.message + (_counterexample(doubt, {}) or ""), doubt.span, _HINT)
+                raise SourceError(
+                    doubt.message + (_counterexample(doubt, {}) or ""), doubt.span, _HINT
+                )
             yield doubt
 
 

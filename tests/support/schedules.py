@@ -1,0 +1,43 @@
+"""Shorthands for tests of schedules."""
+
+import numpy as np
+
+import tex
+from tex import te
+from tex.ir.verifier import verify
+from tex.lowering.pipeline import lower_schedule
+
+
+def scheduled(text):
+    function = tex.parse(text)
+    return function, te.create_schedule(function)
+
+
+def bind(stage, **axes):
+    """`bind(stage, bx=i, ty=j)` binds i to blockIdx.x and j to threadIdx.y."""
+    for short, axis in axes.items():
+        tag = {"b": "blockIdx", "t": "threadIdx"}[short[0]]
+        stage.bind(axis, te.thread_axis(f"{tag}.{short[1]}"))
+
+
+def spread(stage, axis, threads=32):
+    """Binds one axis to blocks and threads, and gives the two."""
+    block, thread = stage.split(axis, factor=threads)
+    bind(stage, bx=block, tx=thread)
+    return block, thread
+
+
+def normal(*shape, dtype="float32", seed=0):
+    return np.random.default_rng([seed, *shape]).standard_normal(shape).astype(dtype)
+
+
+def check(run, s, *inputs, tolerance=1e-5):
+    """The schedule passes the verifier after each pass, and gives what the reference gives."""
+    lower_schedule(s, s.program, observe=lambda _, function: verify(function))
+    actual, expected = run(s, *inputs), tex.reference(s.source, *inputs)
+    pairs = zip(actual, expected, strict=True) if type(actual) is tuple else [(actual, expected)]
+    for got, wanted in pairs:
+        assert got.dtype == wanted.dtype
+        np.testing.assert_allclose(
+            got.astype("float64"), wanted.astype("float64"), rtol=tolerance, atol=tolerance
+        )
