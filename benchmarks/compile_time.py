@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import os
 import statistics
 import subprocess
 import sys
@@ -38,7 +39,9 @@ def parse_and_lower() -> float:
 def import_after_numpy(statement: str) -> float:
     """Seconds that an import takes in a new process that has imported NumPy."""
     script = _TIME_IMPORT.format(statement=statement)
-    return float(subprocess.check_output([sys.executable, "-c", script]))
+    # An installed package has its bytecode, so a checkout is allowed to keep its own.
+    environment = os.environ | {"PYTHONDONTWRITEBYTECODE": ""}
+    return float(subprocess.check_output([sys.executable, "-c", script], env=environment))
 
 
 def _row(title: str, measure: Callable[[], float]) -> str:

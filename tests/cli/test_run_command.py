@@ -129,3 +129,11 @@ def test_an_output_that_cannot_be_written_leaves_nothing_behind(texc):
     assert "cannot write taken.npz" in texc("run add.tex -o taken.npz").err
     assert "-o out.npz" in texc("run several.tex --def stats -o out.npy").err
     assert set(Path().iterdir()) == before
+
+
+@pytest.mark.parametrize("rest", ["add.tex --schedule threads.py", "several.tex --def stats"])
+def test_a_gpu_is_used_where_there_is_one(texc, gpu_run, rest):
+    outcome = texc(f"run {rest} --check")
+    assert outcome.status == 0
+    assert "on cuda" in outcome.err
+    assert "matches the reference" in outcome.out
