@@ -23,10 +23,26 @@ from tex.tensor.values import Literal, Value, as_condition, as_subscript, choose
 _SCANS = ("cumsum", "cumprod", "cummax", "cummin")
 _PREFIX = {"-": "neg", "~": "bitnot", "not": "not"}
 _INFIX = {
-    "+": "add", "-": "sub", "*": "mul", "/": "div", "//": "floordiv", "%": "floormod",
-    "**": "pow", "&": "bitand", "|": "bitor", "^": "bitxor", "<<": "shl", ">>": "shr",
-    "<": "lt", "<=": "le", ">": "lt", ">=": "le", "==": "eq", "!=": "ne",
-    "and": "and", "or": "or",
+    "+": "add",
+    "-": "sub",
+    "*": "mul",
+    "/": "div",
+    "//": "floordiv",
+    "%": "floormod",
+    "**": "pow",
+    "&": "bitand",
+    "|": "bitor",
+    "^": "bitxor",
+    "<<": "shl",
+    ">>": "shr",
+    "<": "lt",
+    "<=": "le",
+    ">": "lt",
+    ">=": "le",
+    "==": "eq",
+    "!=": "ne",
+    "and": "and",
+    "or": "or",
 }
 
 

@@ -15,9 +15,16 @@ from tex.lang.syntax import KEYWORDS
 _STRAY = "STRAY"
 _CLOSERS = {"(": ")", "[": "]", "{": "}"}
 _EXPECTED = {
-    "DEF": "`def`", "LBRACE": "`{`", "COLON": "`:` and a type", "ELSE": "`else`",
-    "EQUAL": "`=`", "COMMA": "`,`", "RPAR": "`)`", "RSQB": "`]`",
-    "SEPARATOR": "the end of the statement", "RBRACE": "`}`",
+    "DEF": "`def`",
+    "LBRACE": "`{`",
+    "COLON": "`:` and a type",
+    "ELSE": "`else`",
+    "EQUAL": "`=`",
+    "COMMA": "`,`",
+    "RPAR": "`)`",
+    "RSQB": "`]`",
+    "SEPARATOR": "the end of the statement",
+    "RBRACE": "`}`",
 }
 _HABITS = {
     "&&": "write `and`",
@@ -108,7 +115,7 @@ def syntax_error(
     wanted = _wanted(accepted)
     if position == len(tokens):
         last = next(token for token in reversed(tokens) if token != "\n")
-        wanted = f"`{_CLOSERS[brackets[-1]]}`" if brackets and "NUMBER" in accepted else wanted
+        wanted = f"`{_CLOSERS[brackets[-1]]}`" if brackets else wanted
         message = f"the definition ends too early; expected {wanted}"
         return SourceError(message, source.span(last), notes=unclosed)
 

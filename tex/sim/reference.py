@@ -150,8 +150,11 @@ class _Stage:
             for total, value in zip(totals, values, strict=True):
                 total[tile] = value
 
-        if self._is_a_contraction(reduction):
-            self._contract(_factors(reduction.sources[0]), shape, totals[0])
+        if (
+            self._is_a_contraction(reduction)
+            and (sums := self._contract(reduction, shape, totals[0].dtype)) is not None
+        ):
+            totals[0] += sums
         else:
             self._fold(reduction, shape, totals)
         return [
@@ -175,7 +178,11 @@ class _Stage:
             )
         )
 
-    def _contract(self, factors: Sequence[Expr], shape: Sequence[int], total: Array) -> None:
+    def _contract(
+        self, reduction: Reduction, shape: Sequence[int], dtype: np.dtype[Any]
+    ) -> Array | None:
+        """The sums; None if a factor is infinite, where regrouping could hide a NaN."""
+        factors, total = _factors(reduction.sources[0]), np.zeros(self._shape, dtype)
         spans = [
             [dim for dim, axis in enumerate(self._axes) if axis.index in factor.variables]
             for factor in factors
@@ -184,15 +191,16 @@ class _Stage:
         for tile in _tiles(shape, [*spans, kept]):
             extents = _shape_of(tile)
             arrays = evaluate_on_grid(factors, self._points(tile)[0], self._op.places)
+            if any(np.isinf(array).any() for array in arrays):
+                return None
             operands: list[Any] = []
             for array, span in zip(arrays, spans, strict=True):
                 operands += [array.astype(total.dtype).reshape([extents[d] for d in span]), span]
-            # Regrouping the factors could hide a NaN that comes from an infinity.
-            regroup = all(np.isfinite(array).all() for array in arrays)
-            part = np.einsum(*operands, kept, optimize=regroup)
+            part = np.einsum(*operands, kept, optimize=True)
             total[tile[: self._rank]] += np.reshape(
                 part, [extents[dim] if dim in kept else 1 for dim in self._spatial]
             )
+        return total
 
     def _fold(self, reduction: Reduction, shape: Sequence[int], totals: Sequence[Array]) -> None:
         reducer, places = reduction.reducer, self._op.places

@@ -36,9 +36,9 @@ def nonempty_requirements(
         if least is None or (on_sizes is TRUE and _is_zero_or_less(least)):
             verb = "can be" if loop_variables(axis.extent) else "is"
             raise SourceError(f"the range of {subject} {verb} empty", fold.span, _HINT)
-        condition = any_of([least > 0, unused])
-        condition = Analyzer(sizes_in(each.extent for each in (*around, axis))).simplify(condition)
-        if condition is not TRUE:
+        analyzer = Analyzer(sizes_in(each.extent for each in (*around, axis)))
+        condition = analyzer.simplify(any_of([least > 0, unused]))
+        if condition is not TRUE and not analyzer.assuming(on_sizes).proves(least > 0):
             message = f"the range of {subject} is empty unless {format_expr(least)} > 0; {_HINT}"
             yield Requirement(condition, message, fold.span)
 
