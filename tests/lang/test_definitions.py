@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import tex
 from support.evaluating import evaluated, program_in, stage_names
 from tex.errors import ArgumentError, SourceError
 from tex.ir.printer import format_expr
@@ -131,39 +132,48 @@ def test_empty_tensors():
     assert evaluated(negate, normal(4, 0)).shape == (4, 0)
 
 
-@pytest.mark.parametrize(
-    ("formula", "expected"),
-    [
-        ("sum[k <= i](X[k])", lambda x, i: x[: i + 1].sum()),
-        ("max[k <= i](X[k])", lambda x, i: x[: i + 1].max()),
-        ("mean[i <= k < N](X[k])", lambda x, i: x[i:].mean()),
-        ("sum[i < k <= N - 1](X[k])", lambda x, i: x[i + 1 :].sum()),
-        ("max[max(i - 2, 0) <= k <= i](X[k])", lambda x, i: x[max(i - 2, 0) : i + 1].max()),
-        ("max[k < i](X[k]) if i > 0 else 0", lambda x, i: x[:i].max() if i else 0),
-        ("sum[k < 2](X[i + k]) if i + 1 < N else 0", lambda x, i: x[i : i + 2].sum() * (i < 5)),
-        ("i + 1 < N and sum[k < 2](X[i + k]) < 0", lambda x, i: i < 5),
-        ("i + 1 >= N or sum[k < 2](X[i + k]) > 0", lambda x, i: i == 5),
-        ("sum[j <= i, k < j](X[k])", lambda x, i: sum(x[:j].sum() for j in range(i + 1))),
-        (
-            "mean[j <= i, k <= j](X[k])",
-            lambda x, i: np.r_[*(x[: j + 1] for j in range(i + 1))].mean(),
-        ),
-        (
-            "sum[i <= j < N](X[j] * max[k <= j](X[k]))",
-            lambda x, i: sum(x[j] * x[: j + 1].max() for j in range(i, 6)),
-        ),
-        ("X[i] - sum[i](X[i])", lambda x, i: x[i] - x.sum()),
-        ("X[argmax[k <= i](X[k])]", lambda x, i: x[: i + 1].max()),
-        (
-            "sum[k < 1](X[i + 1], init=X[i + 1]) if i + 1 < N else 0",
-            lambda x, i: 2 * x[i + 1 : i + 2].sum(),
-        ),
-    ],
-)
+REDUCTIONS = [
+    ("sum[k <= i](X[k])", lambda x, i: x[: i + 1].sum()),
+    ("max[k <= i](X[k])", lambda x, i: x[: i + 1].max()),
+    ("mean[i <= k < N](X[k])", lambda x, i: x[i:].mean()),
+    ("sum[i < k <= N - 1](X[k])", lambda x, i: x[i + 1 :].sum()),
+    ("max[max(i - 2, 0) <= k <= i](X[k])", lambda x, i: x[max(i - 2, 0) : i + 1].max()),
+    ("max[k < i](X[k]) if i > 0 else 0", lambda x, i: x[:i].max() if i else 0),
+    ("sum[k < 2](X[i + k]) if i + 1 < N else 0", lambda x, i: x[i : i + 2].sum() * (i < 5)),
+    ("i + 1 < N and sum[k < 2](X[i + k]) < 0", lambda x, i: i < 5),
+    ("i + 1 >= N or sum[k < 2](X[i + k]) > 0", lambda x, i: i == 5),
+    ("sum[j <= i, k < j](X[k])", lambda x, i: sum(x[:j].sum() for j in range(i + 1))),
+    (
+        "mean[j <= i, k <= j](X[k])",
+        lambda x, i: np.r_[*(x[: j + 1] for j in range(i + 1))].mean(),
+    ),
+    (
+        "sum[i <= j < N](X[j] * max[k <= j](X[k]))",
+        lambda x, i: sum(x[j] * x[: j + 1].max() for j in range(i, 6)),
+    ),
+    ("X[i] - sum[i](X[i])", lambda x, i: x[i] - x.sum()),
+    ("X[argmax[k <= i](X[k])]", lambda x, i: x[: i + 1].max()),
+    (
+        "sum[k < 1](X[i + 1], init=X[i + 1]) if i + 1 < N else 0",
+        lambda x, i: 2 * x[i + 1 : i + 2].sum(),
+    ),
+]
+
+
+@pytest.mark.parametrize(("formula", "expected"), REDUCTIONS)
 def test_dependent_nested_and_guarded_reductions(formula, expected):
     x = -np.abs(normal(6))
     result = evaluated(f"def f(X: f32[N]) -> Y {{ Y[i < N] = {formula} }}", x)
     assert_allclose(result, [expected(x, i) for i in range(6)], rtol=1e-5)
+
+
+def test_dependent_nested_and_guarded_reductions_compile(run):
+    x = -np.abs(normal(6))
+    outputs = ", ".join(f"Y{n}" for n in range(len(REDUCTIONS)))
+    body = "; ".join(f"Y{n}[i < N] = {formula}" for n, (formula, _) in enumerate(REDUCTIONS))
+    results = run(tex.parse(f"def f(X: f32[N]) -> ({outputs}) {{ {body} }}"), x)
+    for result, (formula, expected) in zip(results, REDUCTIONS, strict=True):
+        assert_allclose(result, [expected(x, i) for i in range(6)], rtol=1e-5, err_msg=formula)
 
 
 def test_a_nested_reduction_has_only_the_axes_that_it_needs():

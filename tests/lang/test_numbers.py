@@ -1,9 +1,11 @@
 import math
+import re
 
 import numpy as np
 import pytest
 from numpy.testing import assert_allclose, assert_array_equal
 
+import tex
 from support.evaluating import evaluated, program_in
 from tex.errors import SourceError
 from tex.ir.dtypes import DATA_TYPES, FLOATS, HALVES, SPELLINGS, to_numpy
@@ -98,63 +100,76 @@ def test_literals_follow_python(formula, expected):
     assert whole(formula).item() == expected
 
 
-@pytest.mark.parametrize(
-    ("formula", "dtype", "values", "expected"),
-    [
-        ("X[i] // 2", "i32", [-7, 7], [-4, 3]),
-        ("1 // X[i]", "i32", [-2, 0], [-1, 0]),
-        ("X[i] % 5", "i32", [-1], [4]),
-        ("7 % X[i]", "i32", [0], [0]),
-        ("(X[i] + 100) // 2", "i8", [100], [-28]),
-        ("X[i] * 0", "f32", [INF, 1], [NAN, 0]),
-        ("X[i] - X[i]", "f32", [INF, 1], [NAN, 0]),
-        ("X[i] * 3.141592653589793", "f64", [1], [math.pi]),
-        ("round(X[i])", "f32", [0.5, 1.5, 2.5, -0.5], [0, 2, 2, 0]),
-        ("i8(X[i])", "f32", [-1.9, 1e9, -INF, NAN], [-1, 127, -128, 0]),
-        ("i64(X[i])", "f32", [1e30], [2**63 - 1]),
-        ("u8(X[i])", "i32", [257, -1], [1, 255]),
-        ("max(X[i], 0)", "f32", [NAN, -1], [NAN, 0]),
-        ("X[i] ** 3", "bf16", [2, -3], [8, -27]),
-        ("abs(X[i])", "f16", [-2], [2]),
-        ("X[i] < i + 256", "u8", [255], [True]),
-        ("X[i] > i - 1", "u64", [0, 2**64 - 1], [True, True]),
-        ("X[i] == i - 1", "u64", [2**64 - 1], [False]),
-        ("X[i] + (i * 4000000000) // 4000000000", "i32", [0, 0, 0], [0, 1, 2]),
-        ("X[i ^ 1] + (i >> 1) + (i & 1)", "i32", [10, 20, 30, 40], [20, 11, 41, 32]),
-        ("X[i] + 1 - X[i]", "f16", [2048], [1]),
-        ("f16(X[i] + 1) - X[i]", "f16", [2048], [0]),
-    ],
-)
+ELEMENTWISE = [
+    ("X[i] // 2", "i32", [-7, 7], [-4, 3]),
+    ("1 // X[i]", "i32", [-2, 0], [-1, 0]),
+    ("X[i] % 5", "i32", [-1], [4]),
+    ("7 % X[i]", "i32", [0], [0]),
+    ("(X[i] + 100) // 2", "i8", [100], [-28]),
+    ("X[i] * 0", "f32", [INF, 1], [NAN, 0]),
+    ("X[i] - X[i]", "f32", [INF, 1], [NAN, 0]),
+    ("X[i] * 3.141592653589793", "f64", [1], [math.pi]),
+    ("round(X[i])", "f32", [0.5, 1.5, 2.5, -0.5], [0, 2, 2, 0]),
+    ("i8(X[i])", "f32", [-1.9, 1e9, -INF, NAN], [-1, 127, -128, 0]),
+    ("i64(X[i])", "f32", [1e30], [2**63 - 1]),
+    ("u8(X[i])", "i32", [257, -1], [1, 255]),
+    ("max(X[i], 0)", "f32", [NAN, -1], [NAN, 0]),
+    ("X[i] ** 3", "bf16", [2, -3], [8, -27]),
+    ("abs(X[i])", "f16", [-2], [2]),
+    ("X[i] < i + 256", "u8", [255], [True]),
+    ("X[i] > i - 1", "u64", [0, 2**64 - 1], [True, True]),
+    ("X[i] == i - 1", "u64", [2**64 - 1], [False]),
+    ("X[i] + (i * 4000000000) // 4000000000", "i32", [0, 0, 0], [0, 1, 2]),
+    ("X[i ^ 1] + (i >> 1) + (i & 1)", "i32", [10, 20, 30, 40], [20, 11, 41, 32]),
+    ("X[i] + 1 - X[i]", "f16", [2048], [1]),
+    ("f16(X[i] + 1) - X[i]", "f16", [2048], [0]),
+]
+
+
+@pytest.mark.parametrize(("formula", "dtype", "values", "expected"), ELEMENTWISE)
 def test_elementwise_results(formula, dtype, values, expected):
     assert_array_equal(elementwise(formula, dtype, values).tolist(), expected)
 
 
-@pytest.mark.parametrize(
-    ("formula", "dtype", "values", "expected"),
-    [
-        ("max[k](X[k])", "f32", [8, NAN, 3, 1, 5], NAN),
-        ("argmin[k](X[k])", "f32", [8, NAN, 3, 1, NAN], 1),
-        ("max[k](X[k])", "f32", [-INF] * 3, -INF),
-        ("argmax[k](X[k])", "f32", [-INF] * 3, 0),
-        ("max[k](X[k])", "i8", [-128, -5], -5),
-        ("argmax[k](X[k])", "i32", [1, 3, 2, 3], 1),
-        ("argmax[k](X[k])", "bool", [0, 1, 1], 1),
-        ("argmax[2 <= k < N](X[k])", "i32", [9, 9, 2, 3], 3),
-        ("argmax[k](X[k], init=5)", "i32", [1, 5], -1),
-        ("mean[k](X[k])", "f16", [1] * 65520, 1),
-        ("f32(sum[k](X[k]))", "f16", [2048, 1], 2049),
-        ("sum[k](X[k])", "f16", [2048, 1], 2048),
-        ("sum[k](X[k])", "i8", [100, 100], -56),
-        ("sum[k](X[k])", "f32", [], 0),
-        ("prod[k](X[k])", "f32", [], 1),
-        ("mean[k](X[k])", "f32", [], NAN),
-        ("max[k](X[k], init=-1)", "f32", [], -1),
-        ("sum[k](X[k], init=10)", "i32", [1, 2], 13),
-        ("any[k](X[k] > 1) and not all[k](X[k] > 1)", "i32", [1, 2], True),
-    ],
-)
+REDUCTIONS = [
+    ("max[k](X[k])", "f32", [8, NAN, 3, 1, 5], NAN),
+    ("argmin[k](X[k])", "f32", [8, NAN, 3, 1, NAN], 1),
+    ("max[k](X[k])", "f32", [-INF] * 3, -INF),
+    ("argmax[k](X[k])", "f32", [-INF] * 3, 0),
+    ("max[k](X[k])", "i8", [-128, -5], -5),
+    ("argmax[k](X[k])", "i32", [1, 3, 2, 3], 1),
+    ("argmax[k](X[k])", "bool", [0, 1, 1], 1),
+    ("argmax[2 <= k < N](X[k])", "i32", [9, 9, 2, 3], 3),
+    ("argmax[k](X[k], init=5)", "i32", [1, 5], -1),
+    ("mean[k](X[k])", "f16", [1] * 65520, 1),
+    ("f32(sum[k](X[k]))", "f16", [2048, 1], 2049),
+    ("sum[k](X[k])", "f16", [2048, 1], 2048),
+    ("sum[k](X[k])", "i8", [100, 100], -56),
+    ("sum[k](X[k])", "f32", [], 0),
+    ("prod[k](X[k])", "f32", [], 1),
+    ("mean[k](X[k])", "f32", [], NAN),
+    ("max[k](X[k], init=-1)", "f32", [], -1),
+    ("sum[k](X[k], init=10)", "i32", [1, 2], 13),
+    ("any[k](X[k] > 1) and not all[k](X[k] > 1)", "i32", [1, 2], True),
+]
+
+
+@pytest.mark.parametrize(("formula", "dtype", "values", "expected"), REDUCTIONS)
 def test_reduction_results(formula, dtype, values, expected):
     assert_array_equal(whole(formula, dtype, values).item(), expected)
+
+
+@pytest.mark.parametrize(("cases", "left"), [(ELEMENTWISE, "Y[i < N]"), (REDUCTIONS, "Y")])
+def test_compiled_kernels_follow_the_same_rules(run, cases, left):
+    parameters, statements, inputs = [], [], []
+    for n, (formula, dtype, values, _) in enumerate(cases):
+        parameters.append(f"X{n}: {dtype}[N{n}]")
+        statements.append(re.sub(r"\b[XYN]\b", rf"\g<0>{n}", f"{left} = {formula}"))
+        inputs.append(np.array(values, to_numpy(SPELLINGS[dtype])))
+    outputs = ", ".join(f"Y{n}" for n in range(len(cases)))
+    text = f"def f({', '.join(parameters)}) -> ({outputs}) {{ {'; '.join(statements)} }}"
+    for result, (formula, *_, expected) in zip(run(tex.parse(text), *inputs), cases, strict=True):
+        assert_array_equal(result.tolist(), expected, formula)
 
 
 def test_a_subnormal_bf16_literal_is_kept():
