@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+import contextlib
+import functools
 import itertools
 import linecache
 import os
@@ -10,7 +12,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 from types import FrameType
 
-_PACKAGE_FOLDER = os.path.dirname(__file__) + os.sep
+# The standard library's decorators stand between tex's own frames.
+_NOT_THE_USERS = (os.path.dirname(__file__) + os.sep, contextlib.__file__, functools.__file__)
 
 
 @dataclass(frozen=True)
@@ -39,7 +42,7 @@ class Span:
 def caller_span() -> Span | None:
     """The innermost Python expression being run that is not part of tex."""
     frame: FrameType | None = sys._getframe(1)
-    while frame is not None and frame.f_code.co_filename.startswith(_PACKAGE_FOLDER):
+    while frame is not None and frame.f_code.co_filename.startswith(_NOT_THE_USERS):
         frame = frame.f_back
     if frame is None:
         return None

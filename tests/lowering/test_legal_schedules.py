@@ -6,6 +6,7 @@ import numpy as np
 import pytest
 
 import tex
+from support.sass import sass
 from support.schedules import bind, check, normal, scheduled, spread
 from tex import te, tir
 
@@ -204,6 +205,8 @@ def test_reshapes_cancel(gpu_run, golden, width):
     dump = str(tex.lower(s))
     golden("reshape_add.ir", dump)
     assert (dump.count("if ("), dump.count("fastdiv"), dump.count("ramp(offset")) == (1, 1, 3)
+    code = sass(gpu_run.build(s))
+    assert (code.count("LDG.E.128"), code.count("STG.E.128")) == (2, 1)
     check(gpu_run, s, normal(14, 12, 8, width), normal(14, 12, 8), normal(14, width, 96))
 
 
