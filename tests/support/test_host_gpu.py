@@ -61,7 +61,11 @@ def test_shuffles_stay_in_their_segments():
     ("name", "kind"),
     [
         *(("overrun", "out-of-bounds"), ("local_overrun", "out-of-bounds")),
-        *(("misaligned", "misaligned"), ("diverge", "divergent-barrier"), ("overflow", "arithmetic")),
+        *(
+            ("misaligned", "misaligned"),
+            ("diverge", "divergent-barrier"),
+            ("overflow", "arithmetic"),
+        ),
     ],
 )
 def test_faults_end_only_the_launch(name, kind):

@@ -2,14 +2,28 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Iterable, Iterator
 from functools import reduce
 from typing import NamedTuple
 
 from tex.ir import dtypes
 from tex.ir.dtypes import INDEX
 from tex.ir.evaluate import is_evaluable
-from tex.ir.expr import FALSE, ONE, ZERO, Call, Const, Expr, Op, Var, apply, constant_of
+from tex.ir.expr import (
+    FALSE,
+    ONE,
+    TRUE,
+    ZERO,
+    Call,
+    Const,
+    Expr,
+    Op,
+    Var,
+    apply,
+    constant_of,
+    equal,
+    select,
+)
 from tex.ir.function import LoopFunction
 from tex.ir.stmt import Allocate, Body, For, Let, ThreadExtent
 from tex.ir.visit import bodies_of, expressions_of, post_order, substitute
@@ -68,15 +82,13 @@ def _product(left: _Reach, right: _Reach) -> _Reach:
     )
 
 
-def _division_undone_by(difference: Op) -> Op | None:
-    """The division `x / d`, if `difference` is the remainder `x - (x / d) * d`."""
-    dividend, product = difference.args
+def _quotients_taken_from(dividend: Expr, product: Expr) -> Iterator[tuple[Op, Expr]]:
+    """The division and the factor, if `product` is `(dividend / d) * factor`."""
     if isinstance(product, Op) and product.name == "mul":
-        for quotient, divisor in (product.args, product.args[::-1]):
-            undone = quotient.args == (dividend, divisor)
-            if undone and isinstance(quotient, Op) and quotient.name in _DIVISIONS:
-                return quotient
-    return None
+        for quotient, factor in (product.args, product.args[::-1]):
+            match quotient:
+                case Op(name, (divided, _)) if name in _DIVISIONS and divided is dividend:
+                    yield quotient, factor
 
 
 class _Analysis:
@@ -174,10 +186,8 @@ class _Analysis:
         match node.name:
             case "add":
                 return _Reach(left.down + right.down, left.up + right.up)
-            case "sub" if (division := _division_undone_by(node)) is not None:
-                return self._remainder(division, by_zero_is_zero=False)
             case "sub":
-                return _Reach(left.down + right.up, left.up + right.down)
+                return self._difference(*node.args)
             case "mul":
                 return _product(left, right)
             case "min":
@@ -199,6 +209,21 @@ class _Analysis:
                 return _Reach(ZERO if left.down is right.down is ZERO else widest, widest)
         return _reach_of_type(INDEX)
 
+    def _difference(self, minuend: Expr, subtrahend: Expr) -> _Reach:
+        """Much tighter than the operands' reaches where it is a remainder, `x - (x / d) * d`."""
+        left, right = self.reaches[minuend], self.reaches[subtrahend]
+        loose = _Reach(left.down + right.up, left.up + right.down)
+        for division, factor in _quotients_taken_from(minuend, subtrahend):
+            divisor = division.args[1]
+            # The two `d` can be written differently, and then the call compares them.
+            if factor is divisor or self._on_host.issuperset((factor, divisor)):
+                tight = self._remainder(division, by_zero_is_zero=False)
+                same = TRUE if factor is divisor else equal(factor, divisor)
+                return _Reach(
+                    select(same, tight.down, loose.down), select(same, tight.up, loose.up)
+                )
+        return loose
+
     def _quotient(self, division: str, dividend: Expr, divisor: Expr) -> _Reach:
         reach, by = self.reaches[dividend], self.reaches[divisor]
         if division == "fastdiv":
@@ -218,7 +243,7 @@ class _Analysis:
         if not by_zero_is_zero and not constant_of(divisor):
             # Written as a difference, the remainder of a division by zero is the dividend.
             never_zero = by.magnitude > 0 if divisor in self._on_host else FALSE
-            limit = apply("select", never_zero, limit, _larger(limit, reach.magnitude))
+            limit = select(never_zero, limit, _larger(limit, reach.magnitude))
         if reach.down is by.down is ZERO:
             return _Reach(ZERO, _smaller(reach.up, limit))
         floors_to_positive = division.name == "floormod" and by.down is ZERO
