@@ -39,12 +39,21 @@ def test_fuse_then_split_cancels(sizes):
 def test_digits_leave_a_division():
     analyzer = inside((b, M), (t, 32), (v, 4))
     assert text(analyzer, (b * 128 + t * 4 + v) // 128) == "b"
-    assert text(analyzer, (b * 128 + t * 4 + v) % 8) == "((floormod(t, 2)*4) + v)"
+    assert text(analyzer, (b * 128 + t * 4 + v) % 8) == "(((t % 2)*4) + v)"
     assert text(analyzer, b * 128 + t * 4 + v < N * 4) == "(((b*32) + t) < N)"
 
 
+def test_a_guard_implies_those_of_outer_splits():
+    analyzer = inside((b, M), (t, 32), (v, 4)).assuming(b * 128 + t * 4 + v < N)
+    assert analyzer.proves(b * 32 + t < ceil_div(N, 4))
+
+
+def test_a_transposed_index_keeps_its_digits():
+    assert text(inside((b, M * N)), b % M * N + b // M) == "(((b % M)*N) + (b // M))"
+
+
 def test_remainders_join():
-    assert text(inside((b, M)), b // 4 % 8 * 4 + b % 4) == "floormod(b, 32)"
+    assert text(inside((b, M)), b // 4 % 8 * 4 + b % 4) == "(b % 32)"
 
 
 def test_an_assumed_divisor_removes_the_tail():
@@ -55,7 +64,7 @@ def test_an_assumed_divisor_removes_the_tail():
 
 
 def test_a_size_that_may_be_zero_is_not_cancelled():
-    assert text(inside(), N * M // N) == "floordiv((M*N), N)"
+    assert text(inside(), N * M // N) == "((M*N) // N)"
     assert text(inside((b, N)), N * M // N) == "M"
 
 

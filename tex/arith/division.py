@@ -118,7 +118,6 @@ class Divider:
         atoms = [atom for atom in poly.atoms() if isinstance(atom, Op)]
         remainders = [atom for atom in atoms if atom.name == "floormod"] if len(atoms) > 1 else []
         remainders.sort(key=self._facts.rank)
-        weight = _weight(poly) if remainders else 0
         for low in remainders:
             if not (operands := self.operands(low, "floormod")):
                 continue
@@ -132,10 +131,15 @@ class Divider:
                     candidates.insert(0, both - Poly.atom(high) * divisor)
             for candidate in candidates:
                 joined = poly + factor * (candidate - Poly.atom(low))
-                if _weight(joined) < weight:
+                if _digit_count(joined, dividend) < _digit_count(poly, dividend):
                     return joined
         return None
 
 
-def _weight(poly: Poly) -> int:
-    return sum(isinstance(atom, Op) for atom in poly.atoms())
+def _digit_count(poly: Poly, number: Poly) -> int:
+    """How many terms hold a quotient or remainder that involves the variables of `number`."""
+    variables = number.variables()
+    return sum(
+        any(isinstance(atom, Op) and atom.variables & variables for atom in monomial)
+        for monomial in poly.terms
+    )

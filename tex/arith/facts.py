@@ -102,6 +102,11 @@ class Facts:
                     self.add_nonnegative(cofactor - 1)
                     break
         factor_poly, rest = poly.split((atom,))
+        if isinstance(atom, Var) and factor_poly.value is not None and self.levels.get(atom):
+            # What holds for some value of a loop holds for its most favourable one.
+            best = self.ranges[atom][factor_poly.value > 0]
+            if best is not None and len(rest.terms) > 2:
+                self.add_nonnegative(factor_poly * best + rest)
         if not isinstance(atom, Op) or factor_poly.value != 1:
             return
         operands = [expand(arg) for arg in atom.args]

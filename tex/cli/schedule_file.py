@@ -20,6 +20,7 @@ def schedule_from(path: Path, function: tex.Function) -> Schedule:
     """What the file's `schedule` returns for `function`. Its mistakes become `TexError`s."""
     if not path.is_file():
         raise ScheduleError(f"there is no schedule file {path}")
+    linecache.checkcache(str(path))
     try:
         # Standard output is for the command's result alone.
         with contextlib.redirect_stdout(sys.stderr):

@@ -5,7 +5,7 @@ from __future__ import annotations
 import json
 import math
 import re
-from collections.abc import Iterator
+from collections.abc import Iterator, Mapping
 
 import numpy as np
 
@@ -63,8 +63,8 @@ def format_body(body: Body) -> str:
 
 
 def format_expr(expr: Expr) -> str:
-    """One expression for a message, cut short if it is very long."""
-    return _Printer().expr(expr, _LONGEST_LONE_TEXT)
+    """One expression for a message, with floor division as users write it; cut if very long."""
+    return _Printer({**INFIX, "floordiv": " // ", "floormod": " % "}).expr(expr, _LONGEST_LONE_TEXT)
 
 
 def format_constant(constant: Const) -> str:
@@ -89,7 +89,8 @@ def _quote(text: str) -> str:
 
 
 class _Printer:
-    def __init__(self) -> None:
+    def __init__(self, infix: Mapping[str, str] = INFIX) -> None:
+        self._infix = infix
         self._namer = Namer(_spell, (*KEYWORDS, *HARDWARE_INDICES))
 
     def name(self, thing: Var | Buffer) -> str:
@@ -145,8 +146,8 @@ class _Printer:
                 return _quote(text)
             case Load(buffer):
                 return f"{self.name(buffer)}[{', '.join(args)}]"
-            case Op(name) if name in INFIX:
-                return f"({args[0]}{INFIX[name]}{args[1]})"
+            case Op(name) if name in self._infix:
+                return f"({args[0]}{self._infix[name]}{args[1]})"
             case Op("not"):
                 return f"!{args[0]}"
             case Op("cast"):
