@@ -7,7 +7,7 @@ import operator
 import threading
 from collections.abc import Callable, Hashable, Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, TypeVar
+from typing import Any, Self, TypeVar
 from weakref import WeakValueDictionary
 
 from tex.errors import InternalError
@@ -210,10 +210,10 @@ class Load(Expr):
 
     buffer: Buffer
 
-    def __new__(cls, buffer: Buffer, indices: Iterable[Expr]) -> Load:
+    def __new__(cls, buffer: Buffer, indices: Iterable[Expr]) -> Self:
         args = tuple(indices)
-        key = (id(buffer), *map(id, args))
-        node: Load | None = _nodes.get(key)
+        key = (cls, id(buffer), *map(id, args))
+        node: Self | None = _nodes.get(key)
         if node is None:
             node = super().__new__(cls)
             node._fill(buffer.dtype, args, pure=False)
@@ -222,7 +222,17 @@ class Load(Expr):
         return node
 
     def with_args(self, args: Sequence[Expr]) -> Expr:
-        return Load(self.buffer, args)
+        return self.moved(self.buffer, args)
+
+    def moved(self, buffer: Buffer, indices: Iterable[Expr]) -> Self:
+        """The same kind of access, to another place."""
+        return type(self)(buffer, indices)
+
+
+class Address(Load):
+    """The place of an element, as an operand of a `Call`. The call does the reading or writing."""
+
+    __slots__ = ()
 
 
 class Text(Expr):

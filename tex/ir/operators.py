@@ -59,8 +59,25 @@ OPERATORS: dict[str, Operator] = {
     "bounded": Operator(2, "integer", converts=True),
 }
 
+ATOMICS = ("atomic_add", "atomic_max", "atomic_min", "atomic_exchange", "atomic_cas")
+SHUFFLES = ("shuffle", "shuffle_xor", "shuffle_up", "shuffle_down")
+
+# A call that gives nothing has the type "void". A `place` is an `Address`.
 INTRINSICS: dict[str, str] = {
     "fault": "fault(text): reports an index out of bounds to the host, and gives 0",
+    # On 32-bit and 64-bit types, in any scope. They give the old value and order nothing else.
+    **{name: f"{name}(place, value)" for name in ATOMICS[:-1]},
+    "atomic_cas": "atomic_cas(place, expected, value): stores if the bits are those expected",
+    # Atomic accesses that also order the thread's other accesses, for the whole device.
+    "load_acquire": "load_acquire(place)",
+    "store_release": "store_release(place, value)",
+    "threadfence": "threadfence(): both acquires and releases, for the whole device",
+    # Every thread of the warp that has not ended must take part. They move any data type.
+    "shuffle": "shuffle(value, lane): the value that this lane (modulo 32) has",
+    "shuffle_xor": "shuffle_xor(value, mask): that of the own lane xor mask",
+    "shuffle_up": "shuffle_up(value, distance): that of a lower lane, or the own if there is none",
+    "shuffle_down": "shuffle_down(value, distance): that of a higher lane, or the own past 31",
+    "call_extern": "call_extern(text, operands...): a function of C or CUDA, which is trusted",
 }
 
 

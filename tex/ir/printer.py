@@ -12,7 +12,7 @@ import numpy as np
 from tex.errors import InternalError
 from tex.ir import dtypes
 from tex.ir.dtypes import BOOL, INDEX
-from tex.ir.expr import HARDWARE_INDICES, Buffer, Call, Const, Expr, Load, Op, Text, Var
+from tex.ir.expr import HARDWARE_INDICES, Address, Buffer, Call, Const, Expr, Load, Op, Text, Var
 from tex.ir.function import LoopFunction
 from tex.ir.names import Namer
 from tex.ir.stmt import (
@@ -35,9 +35,23 @@ from tex.ir.visit import post_order, walk
 from tex.target import VECTOR_BYTES
 
 INFIX = {
-    "add": " + ", "sub": " - ", "mul": "*", "div": "/", "truncdiv": "/", "truncmod": " % ",
-    "lt": " < ", "le": " <= ", "eq": " == ", "ne": " != ", "and": " && ", "or": " || ",
-    "bitand": " & ", "bitor": " | ", "bitxor": " ^ ", "shl": " << ", "shr": " >> ",
+    "add": " + ",
+    "sub": " - ",
+    "mul": "*",
+    "div": "/",
+    "truncdiv": "/",
+    "truncmod": " % ",
+    "lt": " < ",
+    "le": " <= ",
+    "eq": " == ",
+    "ne": " != ",
+    "and": " && ",
+    "or": " || ",
+    "bitand": " & ",
+    "bitor": " | ",
+    "bitxor": " ^ ",
+    "shl": " << ",
+    "shr": " >> ",
 }
 KEYWORDS = (
     *("for", "unrolled", "vectorized", "parallel", "while", "if", "else", "let", "allocate"),
@@ -144,6 +158,8 @@ class _Printer:
                 return format_constant(node)
             case Text(text):
                 return _quote(text)
+            case Address(buffer):
+                return f"&{self.name(buffer)}[{', '.join(args)}]"
             case Load(buffer):
                 return f"{self.name(buffer)}[{', '.join(args)}]"
             case Op(name) if name in self._infix:

@@ -86,7 +86,7 @@ class Evaluate(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Barrier(Stmt):
-    """Waits for all threads of the block, and orders their memory accesses."""
+    """Waits for all threads of the block ("shared") or of the warp, and orders their accesses."""
 
     scope: str = "shared"
 

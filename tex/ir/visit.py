@@ -7,7 +7,7 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from tex.ir.expr import Buffer, Expr, Load, Var
+from tex.ir.expr import Address, Buffer, Expr, Load, Var
 from tex.ir.stmt import Allocate, Body, Stmt, Store, VectorCopy
 
 
@@ -145,8 +145,9 @@ def substitute_in(body: Body, values: Mapping[Var, Expr]) -> Body:
 
 
 def writes_of(stmt: Stmt) -> list[Load]:
-    """The elements that the statement itself writes; of a vector, the first."""
-    return [stmt.target] if isinstance(stmt, Store | VectorCopy) else []
+    """The elements that the statement itself writes or hands to a call; of a vector, the first."""
+    handed = [place for place in reads_of(stmt) if isinstance(place, Address)]
+    return [stmt.target, *handed] if isinstance(stmt, Store | VectorCopy) else [*handed]
 
 
 def reads_of(stmt: Stmt) -> list[Load]:

@@ -25,9 +25,9 @@ def flatten_indices(function: LoopFunction) -> LoopFunction:
         buffer = flat.get(load.buffer, load.buffer)
         if len(load.args) != len(load.buffer.extents):
             # Hand-written stages address their buffers by offset already.
-            return Load(buffer, load.args)
+            return load.moved(buffer, load.args)
         terms = zip(load.args, load.buffer.element_strides, strict=True)
-        return Load(buffer, [total(index * stride for index, stride in terms)])
+        return load.moved(buffer, [total(index * stride for index, stride in terms)])
 
     def rule(stmt: Stmt) -> list[Stmt]:
         if isinstance(stmt, Allocate):

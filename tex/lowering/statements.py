@@ -170,5 +170,5 @@ class _Writer:
             if isinstance(load.buffer, Tensor) and load not in done:
                 found = self._placed.located.get(load)
                 found = Load(self._buffers[load.buffer], load.args) if found is None else found
-                done[load] = Load(found.buffer, map(through, found.args))
+                done[load] = load.moved(found.buffer, map(through, found.args))
         return through(expr)

@@ -21,8 +21,17 @@ from tex.tensor.axis import Axis
 from tex.tensor.values import Value, choose, operate
 
 _PYTHON_INFIX = {
-    "add": "+", "sub": "-", "mul": "*", "floordiv": "//", "floormod": "%",
-    "lt": "<", "le": "<=", "eq": "==", "ne": "!=", "and": "&", "or": "|",
+    "add": "+",
+    "sub": "-",
+    "mul": "*",
+    "floordiv": "//",
+    "floormod": "%",
+    "lt": "<",
+    "le": "<=",
+    "eq": "==",
+    "ne": "!=",
+    "and": "&",
+    "or": "|",
 }
 # What a script uses of `te`, apart from `create_schedule`.
 _TE = SimpleNamespace(

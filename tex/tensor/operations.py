@@ -4,13 +4,14 @@ from __future__ import annotations
 
 from collections.abc import Callable, Mapping, Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from tex.errors import Span
 from tex.ir.expr import TRUE, Expr, Load, Var
 from tex.ir.function import Requirement
 from tex.ir.visit import substitute
 from tex.tensor.axis import Axis
-from tex.tensor.tensor import Operation
+from tex.tensor.tensor import Operation, Tensor
 from tex.tensor.values import Value, value_of
 
 
@@ -39,6 +40,9 @@ class Reduction:
     """Folds `sources` over `axes`, wherever `condition` holds, from `init` or the identity.
 
     `results` stand for the final accumulators in the formulas of the operation.
+
+    A scan has no `axes`. It folds along the one axis of its operation whose kind is "scan", from
+    the first element (the last if `reverse`) up to and including each.
     """
 
     reducer: Reducer
@@ -47,6 +51,7 @@ class Reduction:
     results: tuple[Var, ...]
     condition: Expr = TRUE
     init: tuple[Expr, ...] | None = None
+    reverse: bool = False
 
     def expressions(self) -> list[Expr]:
         ranges = [bound for axis in self.axes for bound in (axis.start, axis.extent)]
@@ -99,9 +104,47 @@ class ComputeOp(Operation):
         return list(self.reduction.axes) if self.reduction else []
 
     @property
+    def scanned_axis(self) -> Axis | None:
+        return next((axis for axis in self.axis if axis.kind == "scan"), None)
+
+    @property
     def body(self) -> list[Value]:
         """The formula of each output; with a reduction, the values that it folds."""
         return list(map(value_of, self.reduction.sources if self.reduction else self.formulas))
 
     def expressions(self) -> list[Expr]:
         return [*(self.reduction.expressions() if self.reduction else ()), *self.formulas]
+
+
+UpdateMode = Literal["set", "add", "max", "min"]
+
+
+class UpdateOp(ComputeOp):
+    """`base` after `base[subscripts] = value` (or `+=` ...) at each point of `axis`.
+
+    `condition` guards the subscripts and the value, which is `formulas[0]`. The result takes
+    over the memory of `base`, so that must be computed, no output, and read by nothing else.
+    Modes other than "set" need a type of 32 or 64 bits.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        base: Tensor,
+        axis: Sequence[Axis],
+        subscripts: Sequence[Expr],
+        value: Expr,
+        mode: UpdateMode,
+        condition: Expr = TRUE,
+        span: Span | None = None,
+        places: Mapping[Load, Span] | None = None,
+    ) -> None:
+        super().__init__(name, axis, [value], None, span, places)
+        self.base = base
+        self.target = Load(base, subscripts)
+        self.mode = mode
+        self.condition = condition
+        self.outputs = (Tensor(self, 0, base.name, base.dtype, base.extents),)
+
+    def expressions(self) -> list[Expr]:
+        return [self.condition, self.target, *self.formulas]

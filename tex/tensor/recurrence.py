@@ -1,0 +1,56 @@
+"""A recurrence along the first dimension, which classic TVM calls a scan."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from functools import cached_property
+
+from tex.errors import Span
+from tex.tensor.axis import Axis
+from tex.tensor.program import in_dependence_order
+from tex.tensor.tensor import Operation, Tensor
+
+
+class RecurrenceOp(Operation):
+    """Each result starts with the rows of its `init`, and row t after those is that of `update`.
+
+    `scan_axis` runs over those t. The updates read earlier rows of the results through the
+    placeholders `states`, directly or by way of the other stages of the `cell`.
+    """
+
+    def __init__(
+        self,
+        name: str,
+        scan_axis: Axis,
+        init: Sequence[Tensor],
+        update: Sequence[Tensor],
+        states: Sequence[Tensor],
+        span: Span | None = None,
+    ) -> None:
+        super().__init__(name, span)
+        self.scan_axis = scan_axis
+        self.init, self.update, self.states = list(init), list(update), list(states)
+        several = len(states) > 1
+        self.outputs = tuple(
+            Tensor(self, n, f"{name}.v{n}" if several else name, state.dtype, state.extents)
+            for n, state in enumerate(states)
+        )
+
+    @cached_property
+    def input_tensors(self) -> list[Tensor]:
+        return [*self.init, *self.update]
+
+    @cached_property
+    def cell(self) -> list[Operation]:
+        """The updates and what they read that depends on a state, each after its inputs.
+
+        These are computed one row at a time, and read each other only in the present row.
+        """
+        updates = [tensor.op for tensor in self.update]
+        changing = {state.op for state in self.states}
+        found = []
+        for op in in_dependence_order(updates):
+            if op in updates or any(tensor.op in changing for tensor in op.input_tensors):
+                changing.add(op)
+                found.append(op)
+        return found
