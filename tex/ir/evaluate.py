@@ -31,6 +31,7 @@ _ON_ANY: dict[str, Callable[..., Any]] = {
     "not": operator.not_,
     "select": lambda condition, chosen, other: chosen if condition else other,
     "cast": lambda value: value,
+    "convert": lambda value: value,
     "bounded": lambda value, _: value,
 }
 _ON_INTEGERS: dict[str, Callable[..., Any]] = _ON_ANY | {
@@ -55,6 +56,7 @@ _ON_FLOATS: dict[str, Callable[..., Any]] = _ON_ANY | {
     "min": np.minimum,
     "max": np.maximum,
     "round": np.rint,
+    "loop_count": np.ceil,
     "pow": np.power,
     "div": np.divide,
     "floordiv": np.floor_divide,

@@ -53,6 +53,10 @@ OPERATORS: dict[str, Operator] = {
     "not": Operator(1, "bool"),
     # By the rules of `dtypes.convert`. Casts to and from 16-bit floats go through float32.
     "cast": Operator(1, "any", converts=True),
+    # A `cast` that the author left implicit, which prints as its operand alone.
+    "convert": Operator(1, "any", converts=True),
+    # How often a loop with a floating-point extent runs: its ceiling, as an index. Prints likewise.
+    "loop_count": Operator(1, "float", converts=True),
     # The same bits as another type of the same size.
     "reinterpret": Operator(1, "any", converts=True),
     # bounded(x, n): integer data as an index, where a guard has shown that 0 <= x < n.

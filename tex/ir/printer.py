@@ -168,6 +168,8 @@ class _Printer:
                 return f"!{args[0]}"
             case Op("cast"):
                 return f"{node.dtype}({args[0]})"
+            case Op("convert" | "loop_count"):
+                return args[0]
             case Op("select"):
                 return f"if_then_else({', '.join(args)})"
             case Op("reinterpret") | Call() if node.dtype != "void":
