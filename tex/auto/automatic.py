@@ -11,7 +11,8 @@ from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.threads import thread_axis
 from tex.target import VECTOR_BYTES, Target
-from tex.tensor.operations import ComputeOp
+from tex.tensor.axis import Axis
+from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.program import Program
 from tex.tensor.values import Value
 
@@ -34,8 +35,8 @@ def automatic_schedule(
 
 
 def _on_gpu(s: Schedule, stage: Stage, op: ComputeOp, example: Example) -> None:
-    flat = stage.fuse(*op.axis)
-    if op.reduction is None and op.axis:
+    flat = stage.fuse(*_independent_axes(stage, op))
+    if _is_plain(op):
         lanes = VECTOR_BYTES // max(size_in_bytes(tensor.dtype) for tensor in op.outputs)
         row = op.axis[-1].extent
         length = substitute(row, {var: Const(size) for var, size in example.sizes.items()})
@@ -50,7 +51,21 @@ def _on_gpu(s: Schedule, stage: Stage, op: ComputeOp, example: Example) -> None:
 
 
 def _on_cpu(stage: Stage, op: ComputeOp) -> None:
-    if len(op.axis) > 1:
-        stage.parallel(stage.fuse(*op.axis[:-1]))
-    if op.axis and op.reduction is None:
-        stage.vectorize(op.axis[-1])
+    axes = _independent_axes(stage, op)
+    outer = axes if op.scanned_axis is not None else axes[:-1]
+    if outer and not isinstance(op, UpdateOp):
+        stage.parallel(stage.fuse(*outer))
+    if _is_plain(op):
+        stage.vectorize(axes[-1])
+
+
+def _is_plain(op: ComputeOp) -> bool:
+    return bool(op.axis) and op.reduction is None and not isinstance(op, UpdateOp)
+
+
+def _independent_axes(stage: Stage, op: ComputeOp) -> list[Axis]:
+    """The spatial axes, moved outside the axis of a scan."""
+    axes = [axis for axis in op.axis if axis.kind == "spatial"]
+    if op.scanned_axis is not None:
+        stage.reorder(*axes, op.scanned_axis)
+    return axes

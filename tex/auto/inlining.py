@@ -10,7 +10,8 @@ from tex.ir.visit import post_order
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.tensor.accesses import Access, accesses_of
-from tex.tensor.operations import ComputeOp
+from tex.tensor.operations import ComputeOp, UpdateOp
+from tex.tensor.tensor import Operation, Tensor
 
 # A formula is repeated for readers at different places only up to this cost.
 _MOST_REPEATED_COST = 24
@@ -23,11 +24,17 @@ def inline_cheap_stages(s: Schedule) -> None:
     for stage in s.stages:
         for access in accesses_of(stage.op):
             reads[s.stage_read_by(access.load)].append((stage, access))
+    stored = {s[tensor] for stage in s.stages for tensor in _needed_whole(stage.op)}
     costs: dict[Stage, int] = {}
     nesting: dict[Stage, int] = {}
     for stage in s.stages:
         op = stage.op
-        if not isinstance(op, ComputeOp) or op.reduction is not None or stage.is_output:
+        if (
+            not isinstance(op, ComputeOp)
+            or op.reduction is not None
+            or stage.is_output
+            or stage in stored
+        ):
             continue
         cost = sum(_cost(node, s, costs) for node in post_order(op.formulas))
         depth = max((nesting.get(s[tensor], 0) for tensor in op.input_tensors), default=0)
@@ -36,6 +43,12 @@ def inline_cheap_stages(s: Schedule) -> None:
         if depth <= _MOST_NESTED_CONDITIONS and (len(places) == 1 or cost <= _MOST_REPEATED_COST):
             stage.compute_inline()
             costs[stage], nesting[stage] = cost, depth
+
+
+def _needed_whole(op: Operation) -> list[Tensor]:
+    if isinstance(op, UpdateOp):
+        return [op.base, *op.outputs]
+    return [] if isinstance(op, ComputeOp) else op.input_tensors
 
 
 def _cost(node: Expr, s: Schedule, costs: dict[Stage, int]) -> int:

@@ -9,13 +9,14 @@ from tex.arith.analyzer import Analyzer
 from tex.ir.expr import TRUE, Buffer, Expr, Var, all_of, any_of, equal
 from tex.ir.function import Requirement, Signature
 from tex.ir.visit import loads_in, substitute
-from tex.lowering.definitions import Definition
 from tex.schedule.schedule import Schedule
 from tex.schedule.state import StageState
 from tex.target import VECTOR_BYTES
+from tex.tensor.definition import Definition
+from tex.tensor.extern import ExternOp
 from tex.tensor.program import Program
 from tex.tensor.subscripts import subscript_requirements
-from tex.tensor.tensor import Tensor
+from tex.tensor.tensor import PlaceholderOp, Tensor
 
 
 def argument_buffers(
@@ -65,20 +66,25 @@ def lowered_signature(
 
 
 def in_place_pairs(
-    definitions: Mapping[StageState, Definition], buffers: Mapping[Tensor, Buffer]
+    schedule: Schedule,
+    definitions: Mapping[StageState, Definition],
+    buffers: Mapping[Tensor, Buffer],
 ) -> frozenset[tuple[Buffer, Buffer]]:
     """An output can overwrite an input that nothing else reads, and it only at its own index."""
     readers: dict[Buffer, set[Tensor | None]] = {}
+    for op in (each.op for each in schedule.stages):
+        if isinstance(op, ExternOp):
+            readers |= {tensor: {None} for tensor in op.inputs}
     for stage, definition in definitions.items():
         own = tuple(axis.index for axis in stage.root_axes)
-        plain = definition.reduction is None and len(stage.tensors) == 1
+        plain = not (definition.reduction or definition.scatter) and len(stage.tensors) == 1
         for load in loads_in(definition.expressions()):
             reader = stage.tensors[0] if plain and load.args == own else None
             readers.setdefault(load.buffer, set()).add(reader)
-    computed = {tensor for stage in definitions for tensor in stage.tensors}
     return frozenset(
         (buffers[source], buffers[output])
-        for source in buffers.keys() - computed
+        for source in buffers
+        if isinstance(source.op, PlaceholderOp)
         for output in readers.get(source, ())
         if len(readers[source]) == 1 and output is not None and output in buffers
     )

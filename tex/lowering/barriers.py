@@ -6,8 +6,9 @@ from dataclasses import dataclass, replace
 
 from tex.ir.expr import Buffer, constant_of
 from tex.ir.function import LoopFunction
-from tex.ir.stmt import Attribute, Barrier, Body, For, Produce, Stmt, ThreadExtent
+from tex.ir.stmt import Barrier, Body, For, Produce, Stmt, ThreadExtent
 from tex.ir.visit import bodies_of, map_bodies, reads_of, walk, writes_of
+from tex.lowering.scopes import starts_hand_written
 
 
 @dataclass(frozen=True)
@@ -38,7 +39,7 @@ def insert_barriers(function: LoopFunction) -> LoopFunction:
 
 
 def _outside_kernels(body: Body) -> Body:
-    if any(isinstance(stmt, Attribute) and stmt.key == "extern_scope" for stmt in body):
+    if any(starts_hand_written(stmt) for stmt in body):
         return body
     if any(isinstance(stmt, ThreadExtent) for stmt in body):
         return _sequence(body)[0]

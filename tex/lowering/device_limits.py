@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping
+from collections.abc import Mapping, Sequence
 
 from tex.errors import ScheduleError
 from tex.ir.dtypes import size_in_bytes
@@ -12,12 +12,12 @@ from tex.lowering.placement import Placed
 from tex.target import Target
 
 
-def check_kernel(root: Placed, launch: Mapping[Var, Expr], target: Target) -> None:
-    stage = root.nest.stage
+def check_kernel(members: Sequence[Placed], launch: Mapping[Var, Expr], target: Target) -> None:
+    stage = members[0].nest.stage
     if not target.has_threads:
         for var in launch:
             raise _refusal(
-                root,
+                members,
                 var,
                 "the target cpu has no blocks or threads",
                 'build for "cuda", or for "sim" to run it without a GPU; on a CPU use parallel',
@@ -35,37 +35,35 @@ def check_kernel(root: Placed, launch: Mapping[Var, Expr], target: Target) -> No
     for var, most in zip(BLOCK_INDICES + THREAD_INDICES, limits.grid + limits.block, strict=True):
         if fixed.get(var, 1) > most:
             reason = f"it needs {fixed[var]} of them, and the device allows {most}"
-            raise _refusal(root, var, reason, "split the axis, and bind only one part of it")
+            raise _refusal(members, var, reason, "split the axis, and bind only one part of it")
     block = {var: fixed[var] for var in THREAD_INDICES if var in fixed}
     if (count := math.prod(block.values())) > limits.threads:
         shape = " by ".join(map(str, block.values()))
         reason = (
             f"a block would have {count} threads ({shape}), and the device allows {limits.threads}"
         )
-        raise _refusal(root, next(iter(block)), reason, "use smaller tiles")
+        raise _refusal(members, next(iter(block)), reason, "use smaller tiles")
 
 
-def _refusal(root: Placed, var: Var, reason: str, hint: str) -> ScheduleError:
+def _refusal(members: Sequence[Placed], var: Var, reason: str, hint: str) -> ScheduleError:
     """Blames the widest of the loops that are bound to `var`."""
-    bound = [
-        (m.nest.stage, loop) for m in root.family() for loop in m.nest.loops if loop.var is var
-    ]
+    bound = [(m.nest.stage, loop) for m in members for loop in m.nest.loops if loop.var is var]
     stage, loop = max(bound, key=lambda pair: constant_of(pair[1].extent) or 0)
     assert loop.axis is not None
     reason = f"the axis {loop.axis.name} is bound to {var.name}, but {reason}"
     return stage.late_refusal("bind", loop.axis, reason, hint)
 
 
-def check_shared_memory(root: Placed, target: Target) -> None:
+def check_shared_memory(members: Sequence[Placed], target: Target) -> None:
     sizes = {
         buffer: count * size_in_bytes(buffer.dtype)
-        for member in root.family()
+        for member in members
         for buffer in member.storage.buffers
         if buffer.scope == "shared" and (count := constant_of(buffer.element_count)) is not None
     }
     if target.has_threads and sum(sizes.values()) > target.limits.shared_bytes:
         largest = max(sizes, key=sizes.__getitem__)
-        stage = next(m.nest.stage for m in root.family() if largest in m.storage.buffers)
+        stage = next(m.nest.stage for m in members if largest in m.storage.buffers)
         listing = ", ".join(f"{buffer.name}: {size}" for buffer, size in sizes.items())
         raise stage.late_refusal(
             "compute_at",

@@ -15,6 +15,8 @@ def lower_divisions(function: LoopFunction) -> LoopFunction:
 
 
 class _Divisions(ScopedRewriter):
+    enters_hand_written = True
+
     def expression(self, expr: Expr, analyzer: Analyzer) -> Expr:
         done: dict[Expr, Expr] = {}
         for node in post_order((expr,)):

@@ -7,8 +7,9 @@ from dataclasses import replace
 
 from tex.ir.expr import Expr, all_of, conjuncts
 from tex.ir.function import LoopFunction
-from tex.ir.stmt import Allocate, Attribute, Body, For, If, Produce, Stmt, ThreadExtent
+from tex.ir.stmt import Allocate, Body, For, If, Produce, Stmt, ThreadExtent
 from tex.ir.visit import map_bodies
+from tex.lowering.scopes import starts_hand_written
 
 
 def hoist_guards(function: LoopFunction) -> LoopFunction:
@@ -34,7 +35,7 @@ def _without(stmt: Stmt, dropped: Sequence[Expr]) -> Body:
 
 def _merged(body: Body) -> Body:
     """Neighbours that share guards go under one `if`."""
-    if any(isinstance(stmt, Attribute) and stmt.key == "extern_scope" for stmt in body):
+    if any(starts_hand_written(stmt) for stmt in body):
         return body
     launch = tuple(stmt for stmt in body if isinstance(stmt, ThreadExtent))
     lifted = [new for stmt in body if stmt not in launch for new in _lifted(stmt)]

@@ -25,11 +25,11 @@ from tex.ir.expr import (
 )
 from tex.ir.stmt import LoopKind
 from tex.ir.visit import loads_in, substitute
-from tex.lowering.definitions import Definition
 from tex.lowering.regions import Region
 from tex.schedule.relations import Relation, derive_extents, values_from_leaves
 from tex.schedule.state import StageState
 from tex.tensor.axis import Axis
+from tex.tensor.definition import Definition
 from tex.tensor.subscripts import in_range
 
 # Slowest first, so that an index reads as its digits do.
@@ -46,6 +46,10 @@ class Loop:
     extent: Expr
     kind: LoopKind = "serial"
     reduces: bool = False
+
+    @property
+    def scans(self) -> bool:
+        return self.axis is not None and self.axis.kind == "scan"
 
     @property
     def on_hardware(self) -> bool:
@@ -122,11 +126,17 @@ class Nest:
         self.axis_extents: dict[Var, Expr] = {}
         self._loop_of: dict[Axis, Loop] = {}
         self._variables = {leaf: Var(leaf.name) for leaf in stage.leaves} | stage.hardware
-        spatial_axes = [axis for axis in stage.root_axes if axis.kind != "reduce"]
+        spatial_axes = stage.spatial_axes
         extents = dict(zip((axis.index for axis in spatial_axes), region.extents, strict=True))
         values, split_guards = self._derive(extents, {}, reduces=False)
         self.leaf_values = values
-        self.place = [values[axis.index] for axis in spatial_axes]
+        backwards = definition.reduction is not None and definition.reduction.reverse
+        self.place = [
+            extents[axis.index] - 1 - values[axis.index]
+            if backwards and axis.kind == "scan"
+            else values[axis.index]
+            for axis in spatial_axes
+        ]
         subscripts, shape_guards = region.coordinates(self.place)
         self._at = dict(zip((axis.index for axis in spatial_axes), subscripts, strict=True))
         unguarded = analyzer_within(base, self.threads, [*around.loops, *self._loop_of.values()])
@@ -135,6 +145,9 @@ class Nest:
         )
         self.subscripts = [self.spatial.simplify(subscript) for subscript in subscripts]
         self.formulas = [self._concrete(self.spatial, each) for each in definition.formulas]
+        self.scatter = definition.scatter and definition.scatter.mapped(
+            lambda expr: self._concrete(self.spatial, expr)
+        )
         self.stepping = self.spatial
         self.step_guards: tuple[Expr, ...] = ()
         self.reduction = definition.reduction
@@ -254,9 +267,7 @@ class Nest:
             if not loop.extent.pure:
                 # A range that is loaded must not be loaded for an element past the end.
                 inside = [
-                    in_range(self._at[axis.index], axis.extent)
-                    for axis in self.stage.root_axes
-                    if axis.kind != "reduce"
+                    in_range(self._at[axis.index], axis.extent) for axis in self.stage.spatial_axes
                 ]
                 guards = [*self.thread_guards(reduces=False), *self.guards, *inside]
                 guard = all_of(each for each in guards if not each.variables & later)
@@ -271,8 +282,9 @@ class Nest:
 
     @property
     def reduction_depth(self) -> int:
-        """How many loops stand outside the reduction."""
-        return next((n for n, loop in enumerate(self.loops) if loop.reduces), len(self.loops))
+        """How many loops stand outside the reduction or the scan."""
+        folding = (n for n, loop in enumerate(self.loops) if loop.reduces or loop.scans)
+        return next(folding, len(self.loops))
 
     def depth_of(self, axis: Axis) -> int | None:
         return next((n + 1 for n, loop in enumerate(self.loops) if loop.axis is axis), None)
@@ -293,7 +305,13 @@ class Nest:
                 outer = [*self.around.loops, *self.loops[:depth]]
                 add([loop.extent], analyzer_within(self._base, self.threads, outer), (), depth)
         init = self.reduction.init if self.reduction else None
-        add([*self.formulas, *(init or ())], self.spatial, self.guards, self.reduction_depth)
+        scattered = self.scatter.expressions() if self.scatter else []
+        add(
+            [*self.formulas, *scattered, *(init or ())],
+            self.spatial,
+            self.guards,
+            self.reduction_depth,
+        )
         if self.reduction is not None:
             roots = [*self.step_guards, *self.reduction.sources]
             add(roots, self.stepping, self.guards + self.step_guards, len(self.loops))

@@ -6,21 +6,20 @@ from collections.abc import Callable, Mapping, Sequence
 
 from tex.ir.expr import Buffer
 from tex.ir.function import LoopFunction, Requirement
-from tex.ir.stmt import Allocate, Stmt
 from tex.lowering.arguments import argument_buffers, in_place_pairs, lowered_signature
 from tex.lowering.barriers import insert_barriers
-from tex.lowering.definitions import definitions_of
-from tex.lowering.device_limits import check_kernel, check_shared_memory
 from tex.lowering.divisions import lower_divisions
 from tex.lowering.flat_indices import flatten_indices
 from tex.lowering.full_tiles import separate_full_tiles
 from tex.lowering.guards import hoist_guards
-from tex.lowering.placement import place_stages
+from tex.lowering.inlining import definitions_of
+from tex.lowering.memory import GlobalMemory
+from tex.lowering.placement import Placement
+from tex.lowering.root_stages import write_root_stages
 from tex.lowering.scopes import analyzer_for
 from tex.lowering.shared_indices import share_indices
 from tex.lowering.shared_values import share_values
 from tex.lowering.simplification import simplify
-from tex.lowering.statements import launch_extents, write_root
 from tex.lowering.vectors import vectorize
 from tex.schedule.schedule import Schedule
 from tex.target import Target
@@ -73,19 +72,8 @@ def write_loops(
     arguments = argument_buffers(schedule, program, binds)
     signature = lowered_signature(schedule, program, arguments, requirements)
     analyzer = analyzer_for(signature)
-    definitions = definitions_of(schedule, program, analyzer)
-    for stage in schedule.stages:
-        if stage.inlined and any(tensor in arguments for tensor in stage.tensors):
-            reason = "it is an argument of the function, so it has to be stored"
-            raise stage.late_refusal("compute_inline", None, reason)
-    buffers = dict(arguments)
-    stages: list[Stmt] = []
-    workspaces: list[Stmt] = []
-    for root in place_stages(definitions, buffers, analyzer):
-        launch = launch_extents(root, analyzer)
-        if target is not None:
-            check_kernel(root, launch, target)
-            check_shared_memory(root, target)
-        stages.append(write_root(root, launch, buffers, analyzer))
-        workspaces += [Allocate(buffers[t]) for t in root.nest.stage.tensors if t not in arguments]
-    return LoopFunction(signature, (*workspaces, *stages), in_place_pairs(definitions, arguments))
+    definitions = definitions_of(schedule, analyzer)
+    memory = GlobalMemory(schedule, arguments)
+    placement = Placement(schedule, definitions, memory, analyzer)
+    body = write_root_stages(schedule, placement, memory, analyzer, target)
+    return LoopFunction(signature, body, in_place_pairs(schedule, definitions, arguments))

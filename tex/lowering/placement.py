@@ -4,17 +4,19 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from tex.arith.analyzer import Analyzer
 from tex.ir.expr import THREAD_INDICES, Buffer, Expr, Load, Var, apply
-from tex.lowering.definitions import Definition
+from tex.lowering.memory import GlobalMemory
 from tex.lowering.nest import Loop, Nest, Read, Surroundings, analyzer_within
 from tex.lowering.regions import Footprint, Region, region_of
 from tex.lowering.storage import OWNERS, Storage, locate, region_storage
+from tex.schedule.schedule import Schedule
 from tex.schedule.state import Site, StageState
-from tex.target import VECTOR_BYTES
+from tex.tensor.definition import Definition
+from tex.tensor.recurrence import RecurrenceOp
 from tex.tensor.tensor import Tensor
 
 
@@ -39,51 +41,62 @@ class Placed:
         return members
 
 
-def place_stages(
-    definitions: Mapping[StageState, Definition], buffers: dict[Tensor, Buffer], base: Analyzer
-) -> list[Placed]:
-    """The root stages in order. `buffers` has the arguments, and gains the workspaces."""
-    placer = _Placer(definitions, buffers, base)
-    for stage in reversed(list(definitions)):
-        placer.place(stage)
-    return [
-        placer.placed[stage]
-        for stage in definitions
-        if stage.site is None and stage in placer.placed
-    ]
+class Placement:
+    """`placed` has every computed stage that is needed and not inlined.
 
+    `scan_of` gives the `te.scan` that a stage is part of, and `times` the loop of each scan.
+    """
 
-class _Placer:
     def __init__(
         self,
+        schedule: Schedule,
         definitions: Mapping[StageState, Definition],
-        buffers: dict[Tensor, Buffer],
+        memory: GlobalMemory,
         base: Analyzer,
     ) -> None:
-        self._definitions, self._buffers, self._base = definitions, buffers, base
+        self._definitions, self._memory, self._base = definitions, memory, base
         self.placed: dict[StageState, Placed] = {}
+        self.scan_of: dict[StageState, StageState] = {}
+        self.times: dict[StageState, Loop] = {}
         self._reads: dict[Buffer, list[Read]] = defaultdict(list)
         self._kernels = {_root_of(stage) for stage in definitions if stage.hardware}
+        for stage in schedule.stages:
+            if isinstance(op := stage.op, RecurrenceOp):
+                parts: list[StageState] = [
+                    *(schedule[t] for t in op.init),
+                    *(schedule[o] for o in op.cell),
+                ]
+                self.scan_of |= dict.fromkeys(parts, stage)
+                self.times[stage] = Loop(None, Var(op.scan_axis.name), op.scan_axis.extent)
+                if stage.environment and not self._kernels.isdisjoint(parts):
+                    self._kernels.update(parts)
+            if stage.inlined and (reason := memory.reason_to_keep(stage)):
+                raise stage.late_refusal(
+                    "compute_inline", None, f"{reason}, so it has to be stored"
+                )
+        for computed in reversed(list(definitions)):
+            self._place(computed)
 
-    def place(self, stage: StageState) -> None:
+    def _place(self, stage: StageState) -> None:
         reads = [read for tensor in stage.tensors for read in self._reads[tensor]]
-        if not reads and not any(tensor in self._buffers for tensor in stage.tensors):
+        if not reads and not self._memory.reason_to_keep(stage):
             return
-        placed = (
-            self._at_root(stage) if stage.site is None else self._at_site(stage, stage.site, reads)
-        )
+        site = stage.site
+        placed = self._at_root(stage) if site is None else self._at_site(stage, site, reads)
         self.placed[stage] = placed
         for read in placed.nest.reads:
             self._reads[read.load.buffer].append(read)
 
     def _at_root(self, stage: StageState) -> Placed:
         around = Surroundings(on_gpu=stage in self._kernels)
-        region = Region.whole(stage.tensors[0].extents)
+        region = Region.whole(tuple(axis.extent for axis in stage.spatial_axes))
+        scan = self.scan_of.get(stage)
+        if scan and isinstance(scan.op, RecurrenceOp) and stage.tensors[0].op in scan.op.cell:
+            time = self.times[scan]
+            around = replace(around, loops=(time,))
+            region = region.at_row(scan.op.scan_axis.start + (time.var if time.iterates else 0))
         nest = Nest(stage, self._definitions[stage], region, around, self._base)
-        for tensor in stage.tensors:
-            workspace = Buffer(tensor.name, tensor.dtype, tensor.extents, alignment=VECTOR_BYTES)
-            self._buffers.setdefault(tensor, workspace)
-        buffers = tuple(self._buffers[tensor] for tensor in stage.tensors)
+        buffers = tuple(self._memory[tensor] for tensor in stage.tensors)
         return Placed(nest, Storage(buffers, tuple(nest.subscripts)))
 
     def _at_site(self, stage: StageState, site: Site, reads: list[Read]) -> Placed:
@@ -119,7 +132,8 @@ class _Placer:
             and all(any(guard is other for other in read.guards) for read in reads)
         )
         site_analyzer = analyzer_within(self._base, threads, loops)
-        region = region_of(stage.tensors[0].extents, footprints, site_analyzer)
+        scanned = [dim for dim, axis in enumerate(stage.spatial_axes) if axis.kind == "scan"]
+        region = region_of(stage.tensors[0].extents, footprints, site_analyzer, whole=scanned)
         around = Surroundings(loops, tuple(threads.items()), guards, on_gpu)
         nest = Nest(stage, self._definitions[stage], region, around, self._base)
         placed = Placed(nest, region_storage(nest, scope, self._base))
@@ -138,8 +152,8 @@ class _Placer:
         parent = self.placed.get(site.stage)
         depth = parent.nest.depth_of(site.axis) if parent else None
         where = f"the axis {site.axis.name} of {site.stage.name}"
-        if any(tensor in self._buffers for tensor in stage.tensors):
-            reason = f"it is an output, so all of it is needed, and not just a part at {where}"
+        if (why := self._memory.reason_to_keep(stage)) is not None:
+            reason = f"{why}, so all of it is needed, and not just a part at {where}"
             raise stage.late_refusal("compute_at", None, reason, "use compute_root")
         if site.stage.inlined:
             reason = f"{where} is gone, because {site.stage.name} is inlined"

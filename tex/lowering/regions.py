@@ -68,6 +68,9 @@ class Region:
     def whole(shape: tuple[Expr, ...]) -> Region:
         return Region(shape, tuple(_whole(shape, dim, ()) for dim in range(len(shape))))
 
+    def at_row(self, row: Expr) -> Region:
+        return Region(self.shape, (Window((0,), row, (Digit(1, ONE),), ()), *self.windows[1:]))
+
     @property
     def extents(self) -> list[Expr]:
         along = {max(window.dims): window.extent for window in self.windows}
@@ -89,16 +92,20 @@ class Region:
         return [subscripts[dim] for dim in range(len(self.shape))], guards
 
 
-def region_of(shape: tuple[Expr, ...], footprints: Sequence[Footprint], site: Analyzer) -> Region:
-    """`site` knows the loops that stay fixed while the region is in use."""
+def region_of(
+    shape: tuple[Expr, ...], footprints: Sequence[Footprint], site: Analyzer, whole: Sequence[int]
+) -> Region:
+    """`site` knows the loops that stay fixed meanwhile. The dimensions `whole` are not cut."""
     finder = _Finder(shape, footprints, site)
-    tangled = [dim for dim in range(len(shape)) if not finder.separable((dim,))]
+    dims = [dim for dim in range(len(shape)) if dim not in whole]
+    tangled = [dim for dim in dims if not finder.separable((dim,))]
     groups: list[tuple[int, ...]] = []
     for group in _groupings(tangled):
         if not any(dim in taken for taken in groups for dim in group) and finder.separable(group):
             groups.append(group)
-    groups += [(dim,) for dim in range(len(shape)) if not any(dim in group for group in groups)]
-    return Region(shape, tuple(finder.window(group) for group in groups))
+    groups += [(dim,) for dim in dims if not any(dim in group for group in groups)]
+    uncut = (_whole(shape, dim, footprints) for dim in whole)
+    return Region(shape, (*map(finder.window, groups), *uncut))
 
 
 def _groupings(tangled: list[int]) -> Iterator[tuple[int, ...]]:

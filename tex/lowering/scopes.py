@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tex.arith.analyzer import Analyzer, negation
 from tex.ir.dtypes import INDEX
-from tex.ir.expr import BLOCK_INDICES, THREAD_INDICES, ZERO, Expr, all_of
+from tex.ir.expr import BLOCK_INDICES, ONE, THREAD_INDICES, ZERO, Expr, all_of
 from tex.ir.function import LoopFunction, Signature
 from tex.ir.stmt import Attribute, Body, For, If, Let, Stmt, ThreadExtent
 from tex.ir.visit import map_bodies, map_own_expressions
@@ -18,12 +18,18 @@ def analyzer_for(signature: Signature) -> Analyzer:
     return Analyzer(signature.sizes).assuming(given)
 
 
+def starts_hand_written(stmt: Stmt) -> bool:
+    return isinstance(stmt, Attribute) and stmt.key == "extern_scope"
+
+
 def in_kernel(analyzer: Analyzer) -> bool:
     return any(var in analyzer.facts.levels for var in (*BLOCK_INDICES, *THREAD_INDICES))
 
 
 class ScopedRewriter:
-    """Override `statement` or `expression`. A hand-written stage is left as it was written."""
+    """Override `statement` or `expression`. A hand-written stage is left alone by default."""
+
+    enters_hand_written = False
 
     def function(self, function: LoopFunction) -> LoopFunction:
         return replace(function, body=self.body(function.body, analyzer_for(function.signature)))
@@ -31,13 +37,18 @@ class ScopedRewriter:
     def body(self, body: Body, analyzer: Analyzer) -> Body:
         result: list[Stmt] = []
         for position, stmt in enumerate(body):
-            if isinstance(stmt, Attribute) and stmt.key == "extern_scope":
+            if starts_hand_written(stmt) and not self.enters_hand_written:
                 return (*result, *body[position:])
             result += self.statement(stmt, analyzer)
             if isinstance(stmt, ThreadExtent):
                 analyzer = analyzer.with_range(stmt.var, ZERO, stmt.extent)
             elif isinstance(stmt, Let) and stmt.var.dtype == INDEX:
-                analyzer = analyzer.with_variable(stmt.var)
+                seen_through = self.enters_hand_written and stmt.value.pure
+                analyzer = (
+                    analyzer.with_range(stmt.var, stmt.value, ONE)
+                    if seen_through
+                    else analyzer.with_variable(stmt.var)
+                )
         return tuple(result)
 
     def statement(self, stmt: Stmt, analyzer: Analyzer) -> Iterable[Stmt]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tex.ir.dtypes import INDEX
 from tex.ir.expr import Const, Expr, Load, Op, Var
 from tex.ir.function import LoopFunction
-from tex.ir.stmt import Allocate, Attribute, Body, For, Let, Stmt, ThreadExtent
+from tex.ir.stmt import Allocate, Body, For, Let, Stmt, ThreadExtent
 from tex.ir.visit import (
     bodies_of,
     expressions_of,
@@ -18,6 +18,7 @@ from tex.ir.visit import (
     rewrite,
     walk,
 )
+from tex.lowering.scopes import starts_hand_written
 
 # A place in a stage: the statement in each body on the way down. An else-branch needs no mark,
 # since two paths that part there have the `if` in common.
@@ -36,7 +37,7 @@ def _in_stages(body: Body) -> Body:
 
 
 def _in_stage(stmt: Stmt) -> Stmt:
-    if any(isinstance(each, Attribute) and each.key == "extern_scope" for each in walk((stmt,))):
+    if any(starts_hand_written(each) for each in walk((stmt,))):
         return stmt
     launches_below = any(
         isinstance(each, ThreadExtent)

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tex.ir.dtypes import BOOL, INDEX
-from tex.ir.expr import FALSE, ONE, TRUE, ZERO, Buffer, Call, Expr, Load, Op, Var
+from tex.ir.expr import FALSE, ONE, TRUE, ZERO, Address, Buffer, Call, Expr, Load, Op, Var
 from tex.ir.function import LoopFunction
 from tex.ir.stmt import Allocate, Evaluate, For, If, Let, Stmt, Store
 from tex.ir.visit import map_statements, post_order
@@ -60,7 +60,8 @@ class _Binder:
             repeated = uses[node] > 1 and (node.args or isinstance(node, Load))
             # Index terms are shared across statements, by a pass of their own.
             is_term = node.dtype == INDEX and node.pure
-            if (repeated or depths[node] > _DEEPEST) and node is not root and not is_term:
+            nameable = node is not root and not is_term and not isinstance(node, Address)
+            if (repeated or depths[node] > _DEEPEST) and nameable:
                 self.wanted.add(node)
                 depths[node] = 1
             may = must = 1 << number if isinstance(node, Load | Call) or may_trap(node) else 0

@@ -6,25 +6,41 @@ from collections.abc import Iterable, Mapping, Sequence
 
 from tex.arith.analyzer import Analyzer
 from tex.ir.dtypes import size_in_bytes
-from tex.ir.expr import ONE, TRUE, ZERO, Buffer, Expr, Load, Var, all_of, apply, equal
-from tex.ir.stmt import Allocate, Body, For, If, Let, Produce, Stmt, Store, ThreadExtent
+from tex.ir.expr import (
+    ONE,
+    TRUE,
+    ZERO,
+    Address,
+    Buffer,
+    Call,
+    Expr,
+    Load,
+    Var,
+    all_of,
+    apply,
+    equal,
+)
+from tex.ir.stmt import Allocate, Body, Evaluate, For, If, Let, Produce, Stmt, Store
 from tex.ir.visit import loads_in, rewrite, substitute
+from tex.lowering.memory import GlobalMemory
 from tex.lowering.nest import HARDWARE_ORDER, Loop
 from tex.lowering.placement import Placed
 from tex.lowering.storage import OWNERS, register_shape
 from tex.target import VECTOR_BYTES
+from tex.tensor.definition import Scatter
+from tex.tensor.operations import UpdateOp
 from tex.tensor.tensor import Tensor
 
 
-def launch_extents(root: Placed, base: Analyzer) -> dict[Var, Expr]:
+def launch_extents(roots: Sequence[Placed], base: Analyzer) -> dict[Var, Expr]:
     """The grid and the block: wide enough for every stage of the kernel."""
     wanted: dict[Var, list[Expr]] = {}
-    for member in root.family():
+    for member in (member for root in roots for member in root.family()):
         for loop in member.nest.loops:
             if loop.on_hardware and loop.axis is not None:
                 extents = wanted.setdefault(loop.var, [])
                 extents += [loop.extent, member.nest.stage.bindings[loop.axis].extent]
-                if member is not root or loop.reduces:
+                if [member] != roots or loop.reduces:
                     # An empty inner stage must not keep the whole kernel from running.
                     extents.append(ONE)
     launch: dict[Var, Expr] = {}
@@ -34,13 +50,10 @@ def launch_extents(root: Placed, base: Analyzer) -> dict[Var, Expr]:
     return launch
 
 
-def write_root(
-    root: Placed, launch: Mapping[Var, Expr], buffers: Mapping[Tensor, Buffer], base: Analyzer
-) -> Produce:
-    threads = (ThreadExtent(var, extent) for var, extent in launch.items())
-    body = _Writer(root, launch, buffers, base).body()
-    stage = root.nest.stage
-    return Produce(stage.name, (*threads, *body), origin=stage.op.span)
+def write_stage(
+    placed: Placed, launch: Mapping[Var, Expr], memory: GlobalMemory, base: Analyzer
+) -> Body:
+    return _Writer(placed, launch, memory, base).body()
 
 
 class _Writer:
@@ -48,10 +61,10 @@ class _Writer:
         self,
         placed: Placed,
         launch: Mapping[Var, Expr],
-        buffers: Mapping[Tensor, Buffer],
+        memory: GlobalMemory,
         base: Analyzer,
     ) -> None:
-        self._placed, self._launch, self._buffers, self._base = placed, launch, buffers, base
+        self._placed, self._launch, self._memory, self._base = placed, launch, memory, base
         self._nest = nest = placed.nest
         self._origin = nest.stage.op.span
         self._resolved: dict[Expr, Expr] = {}
@@ -62,9 +75,12 @@ class _Writer:
 
     def body(self) -> Body:
         depth = self._nest.reduction_depth
+        if self._nest.scatter is not None:
+            return self._loops(0, depth, self._update(self._nest.scatter))
         if self._nest.reduction is None:
             return self._loops(0, depth, self._guarded(self._stores(self._nest.formulas)))
-        return self._loops(0, depth, self._reduction(depth))
+        scans = any(loop.scans for loop in self._nest.loops)
+        return self._loops(0, depth, self._scan(depth) if scans else self._reduction(depth))
 
     def _loops(self, first: int, last: int, body: Body) -> Body:
         """The loops from `first` up to `last` around `body`, with the stages computed in them."""
@@ -72,7 +88,7 @@ class _Writer:
             producers: list[Stmt] = []
             for producer in self._placed.inside.get(depth, ()):
                 stage = producer.nest.stage
-                inner = _Writer(producer, self._launch, self._buffers, self._base).body()
+                inner = _Writer(producer, self._launch, self._memory, self._base).body()
                 producers += map(Allocate, producer.storage.buffers)
                 producers.append(Produce(stage.name, inner, origin=stage.op.span))
             body = self._around([self._nest.loops[depth - 1]], (*producers, *body))
@@ -85,12 +101,54 @@ class _Writer:
         return body
 
     def _guarded(self, body: Iterable[Stmt], more: Sequence[Expr] = ()) -> Body:
-        guard = self._resolve(all_of([*self._guards, *more]))
+        return self._under([*self._guards, *more], body)
+
+    def _under(self, guards: Sequence[Expr], body: Iterable[Stmt]) -> Body:
+        guard = self._resolve(all_of(guards))
         return tuple(body) if guard is TRUE else (If(guard, tuple(body), origin=self._origin),)
 
     def _stores(self, values: Sequence[Expr], targets: Sequence[Load] = ()) -> list[Stmt]:
         pairs = zip(targets or self._placed.storage.targets, values, strict=True)
         return [Store(target, self._resolve(value), origin=self._origin) for target, value in pairs]
+
+    def _update(self, scatter: Scatter) -> Body:
+        op, origin = self._nest.stage.op, self._origin
+        assert isinstance(op, UpdateOp)
+        (buffer,) = self._placed.storage.buffers
+        place = Load(buffer, map(self._resolve, scatter.subscripts))
+        value = self._resolve(self._nest.formulas[0])
+        write: Stmt
+        if op.mode == "set":
+            write = Store(place, value, origin=origin)
+        elif any(loop.on_hardware or loop.kind == "parallel" for loop in self._nest.loops):
+            call = Call(f"atomic_{op.mode}", (Address(buffer, place.args), value), buffer.dtype)
+            write = Evaluate(call, origin=origin)
+        else:
+            write = Store(place, apply(op.mode, place, value), origin=origin)
+        if scatter.fault is not None:
+            report = Evaluate(scatter.fault, origin=origin)
+            write = If(self._resolve(scatter.inside), (write,), (report,), origin=origin)
+        return self._guarded([write], [scatter.condition])
+
+    def _scan(self, depth: int) -> Body:
+        nest = self._nest
+        assert nest.reduction is not None
+        spread = [loop for loop in nest.loops[depth:] if loop.iterates and not loop.scans]
+        sums = self._registers(spread)
+        start = self._stores(nest.reduction.init or nest.reduction.reducer.identity, sums)
+        along = {loop.var for loop in nest.loops if loop.scans}
+        outer_guards = [guard for guard in self._guards if guard.variables.isdisjoint(along)]
+        step = [*self._under(nest.step_guards, self._step(sums)), *self._finish(sums)]
+        return (
+            *(Allocate(place.buffer) for place in sums),
+            *self._around(spread, self._under(outer_guards, start)),
+            *self._loops(depth, len(nest.loops), self._guarded(step)),
+        )
+
+    def _finish(self, sums: Sequence[Load]) -> list[Stmt]:
+        assert self._nest.reduction is not None
+        results = dict(zip(self._nest.reduction.results, sums, strict=True))
+        return self._stores([substitute(self._resolve(f), results) for f in self._nest.formulas])
 
     def _reduction(self, depth: int) -> Body:
         nest = self._nest
@@ -105,9 +163,7 @@ class _Writer:
         body += self._around(spread, self._guarded(start))
         body += self._loops(depth, len(nest.loops), self._guarded(self._step(sums), more))
         if own:
-            results = dict(zip(reduction.results, sums, strict=True))
-            formulas = [substitute(self._resolve(each), results) for each in nest.formulas]
-            body += self._around(spread, self._guarded(self._stores(formulas)))
+            body += self._around(spread, self._guarded(self._finish(sums)))
         return tuple(body)
 
     def _step(self, sums: Sequence[Load]) -> list[Stmt]:
@@ -125,17 +181,24 @@ class _Writer:
         """Registers for the running values; none where the result itself can hold them."""
         nest = self._nest
         assert nest.reduction is not None
-        results = nest.reduction.results
-        unfinished = tuple(nest.formulas) != results
-        if not unfinished and (not nest.around.on_gpu or self._placed.storage.scope == "local"):
-            return []
-        extents: list[Expr] | None = [loop.extent for loop in spread]
-        if nest.around.on_gpu:
-            element_bytes = sum(size_in_bytes(result.dtype) for result in results)
-            extents = register_shape([loop.extent for loop in spread], element_bytes, self._base)
-        if extents is None:
-            if not unfinished:
+        if tuple(nest.formulas) == nest.reduction.results:
+            in_registers = not nest.around.on_gpu or self._placed.storage.scope == "local"
+            if in_registers or self._register_extents(spread) is None:
                 return []
+        return self._registers(spread)
+
+    def _register_extents(self, spread: Sequence[Loop]) -> list[Expr] | None:
+        assert self._nest.reduction is not None
+        extents = [loop.extent for loop in spread]
+        element_bytes = sum(size_in_bytes(each.dtype) for each in self._nest.reduction.results)
+        on_gpu = self._nest.around.on_gpu
+        return register_shape(extents, element_bytes, self._base) if on_gpu else extents
+
+    def _registers(self, spread: Sequence[Loop]) -> list[Load]:
+        nest = self._nest
+        assert nest.reduction is not None
+        results = nest.reduction.results
+        if (extents := self._register_extents(spread)) is None:
             names = ", ".join(loop.var.name for loop in spread)
             raise nest.stage.late_refusal(
                 "reorder",
@@ -169,6 +232,6 @@ class _Writer:
         for load in loads_in([expr]):
             if isinstance(load.buffer, Tensor) and load not in done:
                 found = self._placed.located.get(load)
-                found = Load(self._buffers[load.buffer], load.args) if found is None else found
+                found = Load(self._memory[load.buffer], load.args) if found is None else found
                 done[load] = load.moved(found.buffer, map(through, found.args))
         return through(expr)

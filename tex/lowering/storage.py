@@ -89,15 +89,24 @@ def register_shape(
     return [Const(each) for each in known]
 
 
+def _leaf_values(nest: Nest, place: Sequence[Expr]) -> dict[Var, Expr]:
+    roots = dict(zip((axis.index for axis in nest.stage.spatial_axes), place, strict=True))
+    return values_from_roots(nest.relations(reduces=False), nest.axis_extents, roots)
+
+
+def owners_of(nest: Nest, place: Sequence[Expr]) -> dict[Var, Expr]:
+    """The hardware indices that compute a place of the region."""
+    values = _leaf_values(nest, place)
+    bound = nest.stage.hardware.items()
+    return {var: values[axis.index] for axis, var in bound if axis.kind != "reduce"}
+
+
 def locate(nest: Nest, scope: str, read: Read, place: Sequence[Expr]) -> list[Expr]:
     """The buffer's indices for a place in the region. Refuses a read of another owner's slice."""
     owners = _owner_loops(nest, scope)
     if not owners:
         return list(place)
-    roots = [axis.index for axis in nest.stage.root_axes if axis.kind != "reduce"]
-    values = values_from_roots(
-        nest.relations(reduces=False), nest.axis_extents, dict(zip(roots, place, strict=True))
-    )
+    values = _leaf_values(nest, place)
     for loop in owners:
         assert loop.axis is not None
         owner = values[loop.axis.index]

@@ -14,8 +14,11 @@ from tex.schedule.assumptions import Assumptions
 from tex.schedule.stage import Stage
 from tex.schedule.trace import Trace, quoted
 from tex.tensor.axis import Axis, LoopVar
+from tex.tensor.definition import Definition, definition_of
 from tex.tensor.operations import ComputeOp
 from tex.tensor.program import Program, in_dependence_order
+from tex.tensor.signatures import default_program
+from tex.tensor.subscripts import Doubt, doubts_of
 from tex.tensor.tensor import Operation, Tensor
 
 # What names a stage: a tensor, an operation, a name, or the stage itself.
@@ -75,12 +78,19 @@ class StageGraph:
         assert isinstance(load.buffer, Tensor)
         return self[load.buffer]
 
-    def readers(self) -> dict[Stage, list[Stage]]:
-        found: dict[Stage, list[Stage]] = {stage: [] for stage in self.stages}
-        for stage in self.stages:
-            for producer in dict.fromkeys(self[tensor] for tensor in stage.op.input_tensors):
-                found[producer].append(stage)
-        return found
+    def definition(self, stage: Stage) -> Definition:
+        """What a computed stage evaluates, after the steps so far."""
+        if stage.definition is None:
+            assert isinstance(stage.op, ComputeOp)
+            stage.definition = definition_of(stage.op, self._doubts.get(stage.op, ()))
+        return stage.definition
+
+    @cached_property
+    def _doubts(self) -> dict[Operation, list[Doubt]]:
+        by_op: dict[Operation, list[Doubt]] = {}
+        for doubt in doubts_of(self.program or default_program("", self.outputs)):
+            by_op.setdefault(doubt.op, []).append(doubt)
+        return by_op
 
     @cached_property
     def sizes(self) -> dict[str, Var]:

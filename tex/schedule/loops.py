@@ -10,7 +10,7 @@ from tex.schedule.state import StageState, listed
 from tex.schedule.threads import is_virtual
 from tex.schedule.trace import primitive
 from tex.tensor.axis import Axis, LoopVar, loop_variables
-from tex.tensor.operations import ComputeOp
+from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.values import Operand, as_expr, is_free_of_data
 
 _STEP_OF_KIND = {"unrolled": "unroll", "vectorized": "vectorize", "parallel": "parallel"}
@@ -80,8 +80,15 @@ class LoopSteps(StageState):
         positions = sorted(self.leaf_position("reorder", axis) for axis in axes)
         if len(set(positions)) < len(positions):
             raise self.refusal("reorder", f"an axis is named twice among {listed(axes)}")
+        leaves = list(self.leaves)
         for position, axis in zip(positions, axes, strict=True):
-            self.leaves[position] = axis
+            leaves[position] = axis
+        before, after = ([a for a in order if a.kind == "scan"] for order in (self.leaves, leaves))
+        if before != after:
+            raise self.refusal(
+                "reorder", f"a scan has to run through {listed(before)} in this order"
+            )
+        self.leaves = leaves
         self.note("reorder")
 
     @primitive
@@ -133,6 +140,9 @@ class LoopSteps(StageState):
 
         for v < 4: B[i + v] = A[i + v]   ->   B[ramp(i, 1, 4)] = A[ramp(i, 1, 4)]
         """
+        if isinstance(self.op, UpdateOp) and self.op.mode != "set":
+            name = self.leaves[self.leaf_position("vectorize", var)].name
+            raise self.refusal("vectorize", f"lanes of the axis {name} could update one place")
         self._mark(var, "vectorized")
 
     @primitive

@@ -91,11 +91,9 @@ def values_from_leaves(
 def values_from_roots(
     relations: Iterable[Relation], extents: Mapping[Var, Expr], roots: Mapping[Var, Expr]
 ) -> AxisTable:
-    """The value of every axis that comes only from `roots`, at the point that they name."""
+    """The value of every axis at the point that `roots` name."""
     values = dict(roots)
     for relation in relations:
-        if not all(axis.index in values for axis in relation.consumed):
-            continue
         if isinstance(relation, Split):
             whole, size = values[relation.whole.index], extents[relation.inner.index]
             values[relation.outer.index], values[relation.inner.index] = whole // size, whole % size

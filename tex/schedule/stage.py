@@ -2,11 +2,14 @@
 
 from __future__ import annotations
 
+from collections.abc import Sequence
+
 from tex.schedule.loops import LoopSteps
 from tex.schedule.state import Site, StageState
 from tex.schedule.trace import primitive
 from tex.tensor.axis import Axis
-from tex.tensor.operations import ComputeOp
+from tex.tensor.operations import ComputeOp, UpdateOp
+from tex.tensor.recurrence import RecurrenceOp
 
 
 class Stage(LoopSteps):
@@ -20,7 +23,7 @@ class Stage(LoopSteps):
         for i.outer < 8            ->      for i < 8: B[i] = ...
           for i.inner < 8: C = B           for i.inner < 8: C = B
         """
-        self._check_has_loops("compute_at")
+        self._check_movable("compute_at")
         if not isinstance(parent, Stage) or parent.trace is not self.trace:
             raise self.refusal(
                 "compute_at",
@@ -43,7 +46,7 @@ class Stage(LoopSteps):
 
         B[i] = A[i] + 1;  C[i] = B[i] * 2   ->   C[i] = (A[i] + 1) * 2
         """
-        self._check_has_loops("compute_inline")
+        self._check_movable("compute_inline")
         if self.is_output:
             raise self.refusal("compute_inline", "it is an output, so it has to be stored")
         if not isinstance(self.op, ComputeOp) or self.op.reduction is not None:
@@ -58,6 +61,26 @@ class Stage(LoopSteps):
     def compute_root(self) -> None:
         """Computes all of the stage before its readers start. This is the default."""
         self._place("compute_root", None)
+
+    @primitive
+    def env_threads(self, threads: Axis | Sequence[Axis]) -> None:
+        """Runs all steps of a `te.scan` in one kernel, instead of launching kernels for each.
+
+        for t: launch update   ->   launch: for t: update
+        """
+        axes = [threads] if isinstance(threads, Axis) else threads
+        if not isinstance(self.op, RecurrenceOp):
+            raise self.refusal("env_threads", "it is no te.scan")
+        listing = isinstance(axes, list | tuple)
+        if not listing or not all(isinstance(a, Axis) and a.kind == "thread" for a in axes):
+            raise self.refusal("env_threads", f"expected thread axes, but got {threads!r}")
+        self.environment = list(axes)
+        self.note("env_threads")
+
+    def _check_movable(self, step: str) -> None:
+        self._check_has_loops(step)
+        if isinstance(self.op, UpdateOp):
+            raise self.refusal(step, "an update can write anywhere, so it runs as a whole")
 
     def _place(self, step: str, site: Site | None) -> None:
         self.inlined, self.site = step == "compute_inline", site

@@ -12,6 +12,7 @@ from tex.schedule.relations import Relation, Split
 from tex.schedule.threads import is_virtual
 from tex.schedule.trace import Trace
 from tex.tensor.axis import Axis
+from tex.tensor.definition import Definition
 from tex.tensor.operations import ComputeOp
 from tex.tensor.tensor import Operation
 
@@ -35,6 +36,8 @@ class StageState:
         self.inlined = False
         self.site: Site | None = None
         self.scope = ""
+        # The thread axes of a scan whose steps share one kernel.
+        self.environment: list[Axis] = []
         # Where the latest step of each name was written, for the stage or for one axis.
         self.spans: dict[tuple[str, Axis | None], Span | None] = {}
         self.redefine(op)
@@ -42,6 +45,7 @@ class StageState:
     def redefine(self, op: Operation) -> None:
         """Starts the loops afresh from `op`."""
         self.op = op
+        self.definition: Definition | None = None
         self.leaves: list[Axis] = self.root_axes
         self.relations: list[Relation] = []
         self.bindings: dict[Axis, Axis] = {}
@@ -49,6 +53,10 @@ class StageState:
 
     def __repr__(self) -> str:
         return f"stage({self.name})"
+
+    @property
+    def spatial_axes(self) -> list[Axis]:
+        return self.op.axis if isinstance(self.op, ComputeOp) else []
 
     @property
     def root_axes(self) -> list[Axis]:

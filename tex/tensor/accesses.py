@@ -8,7 +8,7 @@ from dataclasses import dataclass
 from tex.arith.analyzer import negation
 from tex.ir.expr import TRUE, Expr, Load, Op, all_of, conjuncts
 from tex.tensor.axis import Axis
-from tex.tensor.operations import ComputeOp
+from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.tensor import Operation
 
 
@@ -25,17 +25,24 @@ class Access:
     data_decides: bool
 
 
-def accesses_of(op: Operation) -> Iterator[Access]:
-    for expr, axes, condition in _evaluations(op):
+def accesses_of(op: Operation, time: Axis | None = None) -> Iterator[Access]:
+    """An update's target counts too. In the cell of a recurrence, `time` gives the rows."""
+    for expr, axes, condition in _evaluations(op, time):
         ragged = not all(axis.start.pure and axis.extent.pure for axis in axes)
         for load, guard, data_decides in guarded_loads(expr, condition):
             yield Access(load, axes, guard, data_decides or ragged)
 
 
-def _evaluations(op: Operation) -> Iterator[tuple[Expr, tuple[Axis, ...], Expr]]:
+def _evaluations(op: Operation, time: Axis | None) -> Iterator[tuple[Expr, tuple[Axis, ...], Expr]]:
     if not isinstance(op, ComputeOp):
         return
     axes = tuple(op.axis)
+    if time is not None:
+        axes = (Axis(axes[0].index, time.extent, start=time.start), *axes[1:])
+    if isinstance(op, UpdateOp):
+        yield op.condition, axes, TRUE
+        yield from ((part, axes, op.condition) for part in (op.target, *op.formulas))
+        return
     yield from ((formula, axes, TRUE) for formula in op.formulas)
     if (reduction := op.reduction) is not None:
         yield from ((start, axes, TRUE) for start in reduction.init or ())

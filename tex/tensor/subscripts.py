@@ -17,6 +17,7 @@ from tex.ir.visit import post_order, substitute
 from tex.tensor.accesses import Access, accesses_of
 from tex.tensor.axis import Axis
 from tex.tensor.program import Program
+from tex.tensor.recurrence import RecurrenceOp
 from tex.tensor.tensor import Operation
 
 _BOXES_A_SEARCH = 400
@@ -66,10 +67,12 @@ def doubts_of(program: Program) -> list[Doubt]:
         signature = program.signature
         given = all_of(requirement.condition for requirement in signature.requirements)
         analyzer = Analyzer(signature.sizes).assuming(given)
+        scans = [op for op in program.operations if isinstance(op, RecurrenceOp)]
+        times = {op: scan.scan_axis for scan in scans for op in scan.cell}
         _doubts[program] = [
             doubt
             for op in program.operations
-            for access in accesses_of(op)
+            for access in accesses_of(op, times.get(op))
             for doubt in _doubts_about(op, access, analyzer)
         ]
     return _doubts[program]
