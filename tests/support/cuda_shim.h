@@ -12,6 +12,7 @@ void __syncthreads();
 void __syncwarp(unsigned mask = ~0u);
 unsigned long long tex_exchange(unsigned mask, unsigned long long bits, int source_lane);
 int tex_lane();
+void tex_poll();
 }
 
 #define __global__
@@ -27,7 +28,7 @@ extern "C" {
 TEX_UNARY(exp) TEX_UNARY(exp2) TEX_UNARY(expm1) TEX_UNARY(log) TEX_UNARY(log2) TEX_UNARY(log1p)
 TEX_UNARY(sqrt) TEX_UNARY(sin) TEX_UNARY(cos) TEX_UNARY(tanh) TEX_UNARY(erf) TEX_UNARY(fabs)
 TEX_UNARY(floor) TEX_UNARY(ceil) TEX_UNARY(trunc) TEX_UNARY(rint)
-TEX_BINARY(fmod) TEX_BINARY(pow) TEX_BINARY(copysign)
+TEX_UNARY(cbrt) TEX_BINARY(hypot) TEX_BINARY(fmod) TEX_BINARY(pow) TEX_BINARY(copysign)
 }
 inline double rsqrt(double a) { return 1 / sqrt(a); }
 inline float rsqrtf(float a) { return 1 / sqrtf(a); }
@@ -75,7 +76,7 @@ template <class T> T __shfl_xor_sync(unsigned mask, T value, int bits, int width
   return tex_shuffle(mask, value, source / width > tex_lane() / width ? -1 : source, 32);
 }
 
-// Threads take turns only at barriers and shuffles, so plain accesses are atomic and in order.
+// Threads take turns only at barriers, shuffles and `while`, so plain accesses are atomic and in order.
 #define TEX_ATOMIC(name, updated) \
   template <class T, class V> T name(T* place, V given) { \
     T old = *place, value = given; \
@@ -100,6 +101,14 @@ template <class T, class V, class W> T atomicCAS(T* place, V expected, W value) 
 inline void __threadfence() { asm volatile("" ::: "memory"); }
 inline void __threadfence_block() { __threadfence(); }
 inline void __threadfence_system() { __threadfence(); }
+#define TEX_ORDERED(name, T) \
+  inline T tex_ptx_load_acquire_##name(T* place) { return *(volatile T*)place; } \
+  inline void tex_ptx_store_release_##name(T* place, T value) { *(volatile T*)place = value; }
+TEX_ORDERED(i32, int) TEX_ORDERED(u32, unsigned) TEX_ORDERED(f32, float) TEX_ORDERED(f64, double)
+TEX_ORDERED(i64, long long) TEX_ORDERED(u64, unsigned long long)
+
+// A thread that spins lets the others of its block run.
+#define while(...) while (tex_poll(), (__VA_ARGS__))
 
 // Calls a kernel as the driver does, from an array of pointers to its arguments.
 template <int... N, class... A> void tex_spread(void (*kernel)(A...), void** arguments) {

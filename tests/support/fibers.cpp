@@ -11,6 +11,7 @@ struct tex_index { unsigned x, y, z; };
 using Entry = void (*)(void**);
 
 constexpr int kMostThreads = 1024, kWarp = 32;
+constexpr long kMostPolls = 1 << 25;
 constexpr int kStackBytes = 1 << 20, kSharedBytes = 227 * 1024, kCanaryBytes = 1024;
 
 extern "C" {
@@ -31,6 +32,8 @@ Meeting block_meeting, warp_meetings[kMostThreads];
 unsigned long long offered[kMostThreads];
 int thread_count, running;
 bool progressed;
+// Rounds of `while` loops since a thread of the block last ended.
+long polls;
 Entry entry;
 void** arguments;
 sigjmp_buf launch_start;
@@ -52,6 +55,7 @@ void fiber_main() {
   for (;;) {
     entry(arguments);
     fibers[running].finished = progressed = true;
+    polls = 0;
     transfer(fibers[running].context, scheduler);
   }
 }
@@ -73,11 +77,15 @@ void select_thread(int thread) {
                thread / (blockDim.x * blockDim.y)};
 }
 
-void meet(Meeting& meeting, int count) {
+// `expected` counts the threads to wait for, which become fewer where some may end instead.
+template <class Count> void meet(Meeting& meeting, Count expected) {
   unsigned round = meeting.round;
   progressed = true;
-  if (++meeting.waiting == count) meeting = {0, round + 1};
-  while (meeting.round == round) transfer(fibers[running].context, scheduler);
+  ++meeting.waiting;
+  while (meeting.round == round) {
+    if (meeting.waiting == expected()) meeting = {0, round + 1}, progressed = true;
+    else transfer(fibers[running].context, scheduler);
+  }
 }
 
 void run_fibers() {
@@ -117,20 +125,31 @@ extern "C" {
 
 int tex_lane() { return running % kWarp; }
 
-void __syncthreads() { meet(block_meeting, thread_count); }
+void tex_poll() {
+  if (++polls > kMostPolls) fail("deadlock: a loop does not end, or waits for a later block");
+  progressed = true;
+  transfer(fibers[running].context, scheduler);
+}
+
+void __syncthreads() { meet(block_meeting, [] { return thread_count; }); }
 
 void __syncwarp(unsigned mask) {
   int first = running - tex_lane(), lanes = thread_count - first;
   if (lanes < kWarp) mask &= (1u << lanes) - 1;
   if (!(mask >> tex_lane() & 1)) fail("divergent-barrier: a lane is missing from its own mask");
-  meet(warp_meetings[first + __builtin_ctz(mask)], __builtin_popcount(mask));
+  meet(warp_meetings[first + __builtin_ctz(mask)], [=] {
+    int alive = 0;
+    for (int lane = 0; lane < kWarp; ++lane)
+      alive += mask >> lane & 1 && !fibers[first + lane].finished;
+    return alive;
+  });
 }
 
 unsigned long long tex_exchange(unsigned mask, unsigned long long bits, int source_lane) {
   int source = running - tex_lane() + source_lane;
   offered[running] = bits;
   __syncwarp(mask);
-  bool takes_part = source < thread_count && mask >> source_lane & 1;
+  bool takes_part = source < thread_count && mask >> source_lane & 1 && !fibers[source].finished;
   bits = takes_part ? offered[source] : ~0ull;
   __syncwarp(mask);
   return bits;
@@ -153,7 +172,7 @@ const char* tex_launch(Entry kernel, const unsigned* shape, int shared_bytes, vo
   gridDim = {shape[0], shape[1], shape[2]};
   blockDim = {shape[3], shape[4], shape[5]};
   thread_count = blockDim.x * blockDim.y * blockDim.z;
-  entry = kernel, arguments = given, fault = nullptr;
+  entry = kernel, arguments = given, fault = nullptr, polls = 0;
 
   constexpr int kSignals[] = {SIGSEGV, SIGBUS, SIGFPE};
   struct sigaction ours = {}, theirs[3];

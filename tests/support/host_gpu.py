@@ -59,7 +59,7 @@ def compile_for_host(text, symbols):
     entries = "".join(f"TEX_ENTRY({symbol})\n" for symbol in symbols)
     flags = ("-Og", "-fno-strict-aliasing", f"-fsanitize={_CHECKS}", "-nostdlib", "-lm", "-lgcc")
     library = _compiled(text + entries, ("-include", _HERE / "cuda_shim.h", *flags))
-    cooperative = bool(re.search(r"__syncthreads|__syncwarp|__shfl", text))
+    cooperative = bool(re.search(r"__syncthreads|__syncwarp|__shfl|\bwhile\b", text))
 
     def launch(entry, grid, block, shared_bytes, arguments):
         shape = (ctypes.c_uint * 6)(*grid, *block)

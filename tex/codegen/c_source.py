@@ -7,14 +7,19 @@ from collections.abc import Collection
 from tex.codegen.emitter import Emitter, Source, vector_bytes
 from tex.codegen.expressions import Dialect
 from tex.codegen.helpers import PORTABLE
+from tex.codegen.intrinsics import C_INTRINSICS
 from tex.ir.expr import ZERO, Buffer, Load, apply, constant_of
 from tex.ir.plan import FAULT_WORD, OUT_OF_MEMORY, Launch, LaunchPlan, byte_count, needs_heap
 from tex.ir.stmt import For, Stmt, VectorCopy
 
 INDEX_BITS = 64
 
-_INTRINSICS = {"record_fault": "(__atomic_store_n(&{0}, {1}, __ATOMIC_RELAXED), 0)"}
-_DIALECT = Dialect("static inline", "__builtin_", PORTABLE, _INTRINSICS)
+_INTRINSICS = {
+    "record_fault": "(__atomic_store_n(&{0}, {1}, __ATOMIC_RELAXED), 0)",
+    "threadfence": "__atomic_thread_fence(__ATOMIC_SEQ_CST)",
+}
+_HELPERS = {**PORTABLE, **C_INTRINSICS}
+_DIALECT = Dialect("static inline", "__builtin_", _HELPERS, _INTRINSICS, declares_externals=True)
 _LARGEST_UNROLL_COUNT = 65534
 
 

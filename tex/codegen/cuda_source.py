@@ -7,6 +7,7 @@ from collections.abc import Collection, Mapping
 from tex.codegen.emitter import Emitter, Source, vector_bytes
 from tex.codegen.expressions import Dialect
 from tex.codegen.helpers import cuda_helpers
+from tex.codegen.intrinsics import CUDA_INTRINSICS
 from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import Buffer, Expr, constant_of, product
 from tex.ir.plan import Launch, LaunchPlan
@@ -14,7 +15,7 @@ from tex.ir.stmt import Barrier, For, Stmt, VectorCopy
 from tex.ir.visit import walk
 from tex.target import Target
 
-_INTRINSICS = {"record_fault": "(*(volatile int*)&{0} = {1}, 0)"}
+_INTRINSICS = {"record_fault": "(*(volatile int*)&{0} = {1}, 0)", "threadfence": "__threadfence()"}
 _VECTOR_TYPES = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
 _DYNAMIC_SHARED = "extern __shared__ __align__(1024) unsigned char tex_shared[];"
 
@@ -30,7 +31,8 @@ class _CudaEmitter(Emitter):
     restrict = "__restrict__"
 
     def __init__(self, target: Target, index_bits: int, aliased: Collection[Buffer]) -> None:
-        dialect = Dialect("__device__ inline", "", cuda_helpers(target.capability), _INTRINSICS)
+        helpers = {**cuda_helpers(target.capability), **CUDA_INTRINSICS}
+        dialect = Dialect("__device__ inline", "", helpers, _INTRINSICS)
         super().__init__(dialect, index_bits, aliased)
         self._most_threads = target.limits.threads
         self._shared_offsets: Mapping[Buffer, Expr] = {}
@@ -67,6 +69,8 @@ class _CudaEmitter(Emitter):
 
     def special(self, stmt: Stmt) -> str | None:
         match stmt:
+            case Barrier("warp"):
+                return "__syncwarp();"
             case Barrier():
                 return "__syncthreads();"
             case VectorCopy(target, source):

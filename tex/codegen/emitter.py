@@ -13,11 +13,12 @@ from tex.codegen.identifiers import RESERVED, identifier
 from tex.errors import InternalError
 from tex.ir import dtypes
 from tex.ir.dtypes import INDEX
-from tex.ir.expr import Buffer, Expr, Var, constant_of
+from tex.ir.expr import Buffer, Call, Expr, Var, constant_of
 from tex.ir.names import Namer
 from tex.ir.plan import Launch, LaunchPlan
 from tex.ir.stmt import (
     Allocate,
+    Barrier,
     Body,
     Evaluate,
     For,
@@ -29,6 +30,9 @@ from tex.ir.stmt import (
     VectorCopy,
     While,
 )
+from tex.ir.visit import expressions_of, post_order, walk, written_buffers
+
+_ORDERING_CALLS = ("threadfence", "load_acquire", "store_release", "call_extern")
 
 
 @dataclass(frozen=True)
@@ -44,6 +48,16 @@ def vector_bytes(copy: VectorCopy) -> int:
     return copy.lanes * dtypes.size_in_bytes(copy.target.dtype)
 
 
+def _threads_communicate(body: Body) -> bool:
+    """Whether one thread can wait for what another writes."""
+    statements = list(walk(body))
+    roots = (expr for stmt in statements for expr in expressions_of(stmt))
+    return any(isinstance(stmt, Barrier | While) for stmt in statements) or any(
+        isinstance(node, Call) and node.name in _ORDERING_CALLS
+        for node in post_order(roots, lambda node: not node.pure)
+    )
+
+
 class Emitter(ABC):
     """Writes one file. Buffers in `aliased` may be the same array as another parameter."""
 
@@ -52,6 +66,8 @@ class Emitter(ABC):
     def __init__(self, dialect: Dialect, index_bits: int, aliased: Collection[Buffer]) -> None:
         self.expressions = ExpressionWriter(dialect, index_bits)
         self._aliased = aliased
+        self._written: Collection[Buffer] = ()
+        self._polled: Collection[Buffer] = ()
         self._lines: list[str] = []
         self._indent = ""
         self._namer = Namer(identifier, RESERVED)
@@ -62,6 +78,7 @@ class Emitter(ABC):
         symbols = []
         for number, launch in enumerate(plan.launches):
             self._lines.append("")
+            self._written = written_buffers(launch.body)
             with self._scope():
                 name = f"{identifier(plan.signature.name + '_kernel')}{number}"
                 symbols.append(self.function(name, launch))
@@ -90,7 +107,7 @@ class Emitter(ABC):
 
     def text(self, expr: Expr) -> str:
         """An expression, without parentheses around it."""
-        return self.expressions.write(expr, self._name_of).text
+        return self.expressions.write(expr, self._name_of, self._polled).text
 
     def declare(self, thing: Var | Buffer) -> str:
         """A new identifier, by which `thing` goes for the rest of the scope."""
@@ -107,8 +124,11 @@ class Emitter(ABC):
     def parameter_list(self, launch: Launch) -> str:
         """Declares the parameters, on lines of moderate length."""
         lines: list[str] = []
+        # A compiler may move an access through a restricted pointer across a barrier or a fence.
+        exchanged = self._written if _threads_communicate(launch.body) else ()
+        unrestricted = {*self._aliased, *exchanged}
         for parameter in launch.parameters:
-            unique = isinstance(parameter, Buffer) and parameter not in self._aliased
+            unique = isinstance(parameter, Buffer) and parameter not in unrestricted
             qualifier = f" {self.restrict}" if unique else ""
             text = f"{self.parameter_type(launch, parameter)}{qualifier} {self.declare(parameter)},"
             if lines and len(lines[-1]) + len(text) < 100:
@@ -128,13 +148,10 @@ class Emitter(ABC):
 
     def loop(self, loop: For) -> None:
         """Writes a `for` statement."""
-        end = loop.start + loop.extent
-        # The body may overwrite what the bound was read from.
-        if not end.pure:
-            bound = Let(Var(f"{loop.var.name}.end"), end)
-            self._statement(bound)
-            end = bound.var
-        start = self.text(loop.start)
+        # The body may overwrite what a bound was read from.
+        first = self._read_once(loop.start, f"{loop.var.name}.start")
+        end = self._read_once(first + loop.extent, f"{loop.var.name}.end")
+        start = self.text(first)
         if pragma := self.loop_pragma(loop):
             self.line(pragma)
         with self._scope():
@@ -148,6 +165,20 @@ class Emitter(ABC):
         if length is None:
             raise InternalError(f"the {buffer.scope} buffer {buffer.name} has no constant size")
         return max(length, 1)
+
+    def _read_once(self, index: Expr, name: str) -> Expr:
+        if index.pure:
+            return index
+        let = Let(Var(name), index)
+        self._statement(let)
+        return let.var
+
+    def _while(self, loop: While) -> None:
+        """It may wait for another thread, so it re-reads whatever another thread can write."""
+        outside = self._polled
+        self._polled = {buffer for buffer in self._written if buffer.scope != "local"}
+        self.block(f"while ({self.text(loop.condition)})", loop.body)
+        self._polled = outside
 
     def _name_of(self, thing: Var | Buffer) -> str:
         if thing not in self._names:
@@ -189,8 +220,8 @@ class Emitter(ABC):
                 self.line(f"{self.text(value)};")
             case For():
                 self.loop(stmt)
-            case While(condition, body):
-                self.block(f"while ({self.text(condition)})", body)
+            case While():
+                self._while(stmt)
             case If(condition, body, otherwise):
                 self.block(f"if ({self.text(condition)})", body, None if otherwise else "}")
                 if otherwise:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import textwrap
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Callable, Container, Mapping, Sequence
 from dataclasses import dataclass
 from enum import IntEnum, auto
 from string import Template
@@ -13,11 +13,24 @@ from typing import NamedTuple
 import numpy as np
 
 from tex.codegen.helpers import Helpers
+from tex.codegen.intrinsics import ON_LOCAL
 from tex.errors import InternalError
 from tex.ir import dtypes
 from tex.ir.dtypes import BOOL, HALVES, INDEX, Number
-from tex.ir.expr import HARDWARE_INDICES, Buffer, Call, Const, Expr, Load, Op, Var, constant_of
-from tex.ir.operators import COMPARISONS, FLOAT_FUNCTIONS
+from tex.ir.expr import (
+    HARDWARE_INDICES,
+    Address,
+    Buffer,
+    Call,
+    Const,
+    Expr,
+    Load,
+    Op,
+    Text,
+    Var,
+    constant_of,
+)
+from tex.ir.operators import COMPARISONS, FLOAT_FUNCTIONS, SHUFFLES
 from tex.ir.visit import post_order
 
 
@@ -50,16 +63,20 @@ class Code(NamedTuple):
 class Dialect:
     """What differs between the expressions of C and of CUDA C++.
 
-    `intrinsics` holds the text of each `Call`: `{0}` is its first operand, and so on.
+    `intrinsics` holds the text of each `Call` that is no helper: `{0}` is its first operand, and
+    so on. A dialect that `declares_externals` does not know any function by itself.
     """
 
     helper_qualifiers: str
     math_prefix: str
     helpers: Helpers
     intrinsics: Mapping[str, str]
+    declares_externals: bool = False
 
 
 _TYPES = {
+    "void": "void",
+    "text": "const char*",
     BOOL: "bool",
     "float32": "float",
     "float64": "double",
@@ -99,6 +116,12 @@ _MATH_NAMES = {
     "abs": "fabs",
 }
 
+# Some platforms put an underscore before the name of every symbol.
+_SYMBOL_MACROS = """\
+#define tex_quoted(text) #text
+#define tex_expanded(text) tex_quoted(text)
+#define tex_symbol(name) __asm__(tex_expanded(__USER_LABEL_PREFIX__) name)"""
+
 
 def _infix(name: str, left: Code, right: Code) -> Code:
     symbol, binding = _INFIX[name]
@@ -122,6 +145,11 @@ def _call(function: str, operands: Sequence[Code]) -> Code:
     return Code(f"{function}({', '.join(operand.text for operand in operands)})")
 
 
+def _string_literal(text: str) -> Code:
+    plain = set(range(32, 127)) - set(b'"\\?')
+    return Code('"' + "".join(chr(c) if c in plain else f"\\{c:03o}" for c in text.encode()) + '"')
+
+
 def _families(dtype: str) -> tuple[str, ...]:
     if dtypes.is_float(dtype):
         return dtype, "float", "any"
@@ -135,6 +163,7 @@ class ExpressionWriter:
         self._dialect = dialect
         self._index_type = f"int{index_bits}"
         self._definitions: dict[str, str] = {}
+        self._externals: dict[tuple[str, ...], str] = {}
 
     @property
     def definitions(self) -> list[str]:
@@ -152,8 +181,13 @@ class ExpressionWriter:
             self.define(name, f"typedef unsigned short {name};")
         return name
 
-    def write(self, root: Expr, name_of: Callable[[Var | Buffer], str]) -> Code:
-        """The text of `root`. A part that occurs twice is written twice."""
+    def write(
+        self, root: Expr, name_of: Callable[[Var | Buffer], str], polled: Container[Buffer] = ()
+    ) -> Code:
+        """The text of `root`. A part that occurs twice is written twice.
+
+        Each access to a `polled` buffer goes to memory.
+        """
         codes: dict[Expr, Code] = {}
         for node in post_order((root,)):
             args = [codes[arg] for arg in node.args]
@@ -164,6 +198,13 @@ class ExpressionWriter:
                     codes[node] = Code(name_of(node))
                 case Const(value):
                     codes[node] = self._constant(value, node.dtype)
+                case Text(text):
+                    codes[node] = _string_literal(text)
+                case Address(buffer, (_,)):
+                    codes[node] = Code(f"&{name_of(buffer)}[{args[0].text}]", Binding.UNARY)
+                case Load(buffer, (_,)) if buffer in polled:
+                    array = f"((volatile {self.type_name(node.dtype)}*){name_of(buffer)})"
+                    codes[node] = Code(f"{array}[{args[0].text}]")
                 case Load(buffer, (_,)):
                     codes[node] = Code(f"{name_of(buffer)}[{args[0].text}]")
                 case Op():
@@ -208,8 +249,12 @@ class ExpressionWriter:
             case "select":
                 condition, chosen = (code.at(Binding.OR) for code in args[:2])
                 return Code(f"{condition} ? {chosen} : {args[2].text}", Binding.CHOICE)
-            case "cast" | "bounded":
+            case "cast" | "convert" | "bounded":
                 return self._cast(args[0], node.args[0].dtype, node.dtype)
+            case "loop_count":
+                wide = dtypes.computed_in(dtype)
+                whole = self._arithmetic("ceil", wide, [self._cast(args[0], dtype, wide)], 0)
+                return self._cast(whole, wide, INDEX)
             case "reinterpret":
                 source, result = (each.replace(INDEX, "int64") for each in (dtype, node.dtype))
                 return self._helper(name, source, args, result, named_for_result=True)
@@ -271,7 +316,33 @@ class ExpressionWriter:
             operands = (arg.at(Binding.OR) for arg in args)
             code = Code(self._dialect.intrinsics[call.name].format(*operands))
             return code if call.dtype == "void" else self._c_cast(code, call.dtype)
+        match call.args:
+            case (Text(name), *_) if call.name == "call_extern":
+                return _call(self._external(name, call), args[1:])
+            case (Address(buffer), *_):
+                local = ON_LOCAL + call.name
+                is_plain = buffer.scope == "local" and (local, "any") in self._dialect.helpers
+                name, types = local if is_plain else call.name, ("$T*", "$T", "$T")
+                return self._helper(name, buffer.dtype, args, call.dtype, types=types)
+            case _ if call.name in SHUFFLES:
+                return self._helper(call.name, call.dtype, args, types=("$T", "long long"))
         return self._helper(call.name, call.dtype, args)
+
+    def _external(self, name: str, call: Call) -> str:
+        """A way to name the function that no name of the user's can hide."""
+        if not self._dialect.declares_externals:
+            return f"::{name}"
+        if name.startswith("__builtin_"):
+            return name
+        result = self.type_name(call.dtype)
+        types = ", ".join(
+            self.type_name(arg.dtype) + "*" * isinstance(arg, Address) for arg in call.args[1:]
+        )
+        alias = f"tex_external{len(self._externals)}_{name}"
+        alias = self._externals.setdefault((name, result, types), alias)
+        self.define("tex_symbol", _SYMBOL_MACROS)
+        self.define(alias, f'{result} {alias}({types or "void"}) tex_symbol("{name}");')
+        return alias
 
     def _helper(
         self,
@@ -281,8 +352,9 @@ class ExpressionWriter:
         result: str | None = None,
         named_for_result: bool = False,
         constants: Mapping[str, str] | None = None,
+        types: Sequence[str] = ("$T", "$T", "$T"),
     ) -> Code:
-        """A call of the helper function for `operation` on `dtype`."""
+        """A call of the helper for `operation` on `dtype`, whose parameters have `types`."""
         dtype = self._machine_type(dtype)
         result = result or dtype
         helpers = self._dialect.helpers
@@ -291,13 +363,15 @@ class ExpressionWriter:
         if body is None:
             raise InternalError(f"this target has no {operation} on {dtype}")
         # An emulator of the GPU supplies its own functions in place of those that hold PTX.
-        is_ptx = "asm(" in body
+        is_ptx = "asm(" in body or "asm volatile(" in body
         named_types = (dtype, result) if named_for_result else (dtype,)
         parts = (operation, *(dtypes.SHORT_NAMES[each] for each in named_types))
         name = ("tex_ptx_" if is_ptx else "tex_") + "_".join(parts)
         if name not in self._definitions:
-            body = Template(body).substitute(self._placeholders(dtype, result), **(constants or {}))
-            parameters = ", ".join(f"{self.type_name(dtype)} {each}" for each in "abc"[: len(args)])
+            placeholders = self._placeholders(dtype, result)
+            body = Template(body).substitute(placeholders, **(constants or {}))
+            parameters = ", ".join(map(" ".join, zip(types, "abc"[: len(args)])))
+            parameters = Template(parameters).substitute(placeholders)
             head = f"{self.type_name(result)} {name}({parameters or 'void'})"
             text = f"{self._dialect.helper_qualifiers} {head} {{\n{textwrap.indent(body, '  ')}\n}}"
             self.define(name, f"#ifdef __CUDA_ARCH__\n{text}\n#endif" if is_ptx else text)

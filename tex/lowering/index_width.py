@@ -155,7 +155,7 @@ class _Analysis:
                 return _Reach(ZERO, node)
             case Call("fault"):
                 return _Reach(ZERO, ZERO)
-            case Op("cast", (value,)):
+            case Op("cast" | "convert" | "loop_count", (value,)):
                 return _reach_of_type(value.dtype)
             case Op("bounded", (_, Const(value))):
                 return _Reach(ZERO, Const(max(value, 0)))
