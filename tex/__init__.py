@@ -23,6 +23,7 @@ if TYPE_CHECKING:
     from tex.api.building import build
     from tex.api.functions import Function, function, load, parse
     from tex.api.kernel import Kernel
+    from tex.api.loop_ir import parse_ir
     from tex.api.lowering import lower
     from tex.api.oracle import reference
     from tex.api.scheduling import auto_schedule
@@ -48,6 +49,7 @@ __all__ = [
     "lower",
     "nd",
     "parse",
+    "parse_ir",
     "reference",
     "target",
     "te",
@@ -61,6 +63,7 @@ _HOMES = {
     "build": "api.building",
     **dict.fromkeys(("Function", "function", "load", "parse"), "api.functions"),
     "Kernel": "api.kernel",
+    "parse_ir": "api.loop_ir",
     "lower": "api.lowering",
     "reference": "api.oracle",
     "auto_schedule": "api.scheduling",

@@ -6,15 +6,18 @@ import json
 import math
 import re
 from collections.abc import Iterator, Mapping
+from typing import NamedTuple
 
 import numpy as np
 
 from tex.errors import InternalError
 from tex.ir import dtypes
-from tex.ir.dtypes import BOOL, INDEX
+from tex.ir.conversions import alike_operands, is_accepted, is_literal
+from tex.ir.dtypes import BOOL, DATA_TYPES, INDEX
 from tex.ir.expr import HARDWARE_INDICES, Address, Buffer, Call, Const, Expr, Load, Op, Text, Var
-from tex.ir.function import LoopFunction
+from tex.ir.function import LoopFunction, Signature
 from tex.ir.names import Namer
+from tex.ir.operators import OPERATORS
 from tex.ir.stmt import (
     Allocate,
     Attribute,
@@ -56,7 +59,10 @@ INFIX = {
 KEYWORDS = (
     *("for", "unrolled", "vectorized", "parallel", "while", "if", "else", "let", "allocate"),
     *("produce", "assert", "true", "false", "inff", "nanf", "inf", "nan", "ramp"),
+    *DATA_TYPES,
 )
+# The name of a function that was read without its `// func` line, and prints without one.
+UNNAMED = ""
 # An expression outside a function has no lets, so sharing could make its text exponential.
 _LONGEST_LONE_TEXT = 2000
 
@@ -102,10 +108,27 @@ def _quote(text: str) -> str:
     return json.dumps(text, ensure_ascii=False)
 
 
+def _arguments_moved_wide(body: Body) -> list[Buffer]:
+    """The arguments that vector copies touch, in the order of the text, sources first."""
+    statements = list(walk(body))
+    allocated = {stmt.buffer for stmt in statements if isinstance(stmt, Allocate)}
+    copies = (stmt for stmt in statements if isinstance(stmt, VectorCopy))
+    moved = dict.fromkeys(place.buffer for copy in copies for place in (copy.source, copy.target))
+    return [buffer for buffer in moved if buffer not in allocated]
+
+
+class _Form(NamedTuple):
+    """An expression's text where it must show its type, and where its place decides the type."""
+
+    alone: str
+    placed: str
+
+
 class _Printer:
     def __init__(self, infix: Mapping[str, str] = INFIX) -> None:
         self._infix = infix
         self._namer = Namer(_spell, (*KEYWORDS, *HARDWARE_INDICES))
+        self._literals: set[Expr] = set()
 
     def name(self, thing: Var | Buffer) -> str:
         if HARDWARE_INDICES.get(thing.name) is thing:
@@ -114,41 +137,74 @@ class _Printer:
 
     def header(self, function: LoopFunction) -> Iterator[str]:
         signature = function.signature
-
-        def declare(parameter: Buffer | Var) -> str:
-            name = self.name(parameter)
-            if isinstance(parameter, Buffer):
-                text = f"{name}: {parameter.dtype}[{self.listed(parameter.extents)}]"
-                if parameter.strides is not None:
-                    text += f" strides [{self.listed(parameter.strides)}]"
-                return text
-            text = f"{name}: {'size' if parameter in signature.sizes else parameter.dtype}"
-            if parameter in signature.defaults:
-                text += f" = {self.expr(Const(signature.defaults[parameter], parameter.dtype))}"
-            return text
-
-        inputs = ", ".join(map(declare, signature.inputs))
-        outputs = ", ".join(map(declare, signature.outputs))
-        yield f"// func {_spell(signature.name)}({inputs}) -> ({outputs})"
-        if signature.parameters != signature.inputs + signature.outputs:
+        usual: tuple[Buffer | Var, ...] = ()
+        if signature.name != UNNAMED:
+            usual = signature.inputs + signature.outputs
+            inputs, outputs = (
+                ", ".join(self._declaration(each, signature) for each in group)
+                for group in (signature.inputs, signature.outputs)
+            )
+            yield f"// func {_spell(signature.name)}({inputs}) -> ({outputs})"
+        if signature.parameters != usual:
             yield f"// order ({', '.join(map(self.name, signature.parameters))})"
-        copies = [stmt for stmt in walk(function.body) if isinstance(stmt, VectorCopy)]
-        moved_wide = {place.buffer for copy in copies for place in (copy.target, copy.source)}
-        for parameter in signature.parameters:
-            if isinstance(parameter, Buffer) and parameter in moved_wide:
-                yield f"// attr [{self.name(parameter)}] storage_alignment = {parameter.alignment}"
+        for buffer in _arguments_moved_wide(function.body):
+            yield f"// attr [{self.name(buffer)}] storage_alignment = {buffer.alignment}"
         for requirement in signature.requirements:
             yield f"assert({self.expr(requirement.condition)}, {_quote(requirement.message)})"
+
+    def _declaration(self, parameter: Buffer | Var, signature: Signature) -> str:
+        name = self.name(parameter)
+        if isinstance(parameter, Buffer):
+            shape = self.listed(parameter.extents)
+            return f"{name}: {parameter.dtype}[{shape}]{self._strides(parameter)}"
+        text = f"{name}: {'size' if parameter in signature.sizes else parameter.dtype}"
+        if parameter in signature.defaults:
+            text += f" = {self.expr(Const(signature.defaults[parameter], parameter.dtype))}"
+        return text
+
+    def _strides(self, buffer: Buffer) -> str:
+        return "" if buffer.strides is None else f" strides [{self.listed(buffer.strides)}]"
 
     def listed(self, expressions: tuple[Expr, ...]) -> str:
         return ", ".join(map(self.expr, expressions))
 
     def expr(self, root: Expr, longest: int | None = None) -> str:
-        texts: dict[Expr, str] = {}
+        forms: dict[Expr, _Form] = {}
         for node in post_order((root,)):
-            text = self._node(node, [texts[arg] for arg in node.args])
-            texts[node] = text if longest is None or len(text) <= longest else "(...)"
-        return texts[root]
+            form = self._form(node, forms)
+            fits = longest is None or len(form.alone) <= longest
+            forms[node] = form if fits else _Form("(...)", "(...)")
+        return forms[root].placed
+
+    def _form(self, node: Expr, forms: Mapping[Expr, _Form]) -> _Form:
+        if is_literal(node, self._literals):
+            self._literals.add(node)
+            text = self._node(node, [forms[arg].placed for arg in node.args])
+            return _Form(text if node.dtype == INDEX else f"({node.dtype}){text}", text)
+        text = self._node(node, self._operands(node, forms))
+        match node:
+            case Op("convert", (value,)) if is_accepted(
+                value.dtype, node.dtype, value in self._literals
+            ):
+                alone, placed = forms[value]
+                return _Form(text, placed if isinstance(value, Const) else alone)
+        return _Form(text, text)
+
+    def _operands(self, node: Expr, forms: Mapping[Expr, _Form]) -> list[str]:
+        """Each operand in the shortest form from which the reader can tell its type."""
+        match node:
+            case Call("call_extern"):
+                return [forms[arg].alone for arg in node.args]
+            case Op(name) if OPERATORS[name].converts:
+                return [forms[arg].alone for arg in node.args]
+            case Op(name):
+                alike = alike_operands(name, node.args)
+                # An index gives way to any other type, so becoming one has to be said.
+                shown = [arg for arg in alike if arg.dtype == INDEX]
+                if not shown and all(forms[arg].alone != forms[arg].placed for arg in alike):
+                    shown = [min(alike, key=self._literals.__contains__)]
+                return [forms[a].alone if a in shown else forms[a].placed for a in node.args]
+        return [forms[arg].placed for arg in node.args]
 
     def _node(self, node: Expr, args: list[str]) -> str:
         match node:
@@ -166,10 +222,8 @@ class _Printer:
                 return f"({args[0]}{self._infix[name]}{args[1]})"
             case Op("not"):
                 return f"!{args[0]}"
-            case Op("cast"):
+            case Op("cast" | "convert"):
                 return f"{node.dtype}({args[0]})"
-            case Op("convert" | "loop_count"):
-                return args[0]
             case Op("select"):
                 return f"if_then_else({', '.join(args)})"
             case Op("reinterpret") | Call() if node.dtype != "void":
@@ -206,6 +260,8 @@ class _Printer:
     def _opening(self, stmt: For | While | If | Produce) -> str:
         match stmt:
             case For(var, start, extent, _, kind):
+                if isinstance(extent, Op) and extent.name == "loop_count":
+                    (extent,) = extent.args
                 bounds = self.listed((start, extent))
                 return f"{'for' if kind == 'serial' else kind} ({self.name(var)}, {bounds})"
             case While(condition):
@@ -227,16 +283,17 @@ class _Printer:
                 return [f"let {self.name(var)}{dtype} = {text}"]
             case Allocate(buffer):
                 name = self.name(buffer)
-                shape = " * ".join(map(self.expr, buffer.extents)) or "1"
+                shape = " * ".join((buffer.dtype, *map(self.expr, buffer.extents)))
                 lines = [f"// attr [{name}] storage_scope = {_quote(buffer.scope)}"]
                 if buffer.alignment > VECTOR_BYTES:
                     lines.append(f"// attr [{name}] storage_alignment = {buffer.alignment}")
-                return [*lines, f"allocate {name}[{buffer.dtype} * {shape}]"]
+                return [*lines, f"allocate {name}[{shape}]{self._strides(buffer)}"]
             case ThreadExtent(var, extent):
                 axis = f"iter_var({var.name}, , {var.name})"
                 return [f"// attr [{axis}] thread_extent = {self.expr(extent)}"]
             case Attribute(subject, key, value):
-                return [f"// attr [{subject}] {key} = {self.expr(value)}"]
+                subject = re.sub(r"[\r\n\]]", "_", subject)
+                return [f"// attr [{subject}] {_spell(key)} = {self.expr(value)}"]
             case Barrier(scope):
                 return [f"tvm_storage_sync({_quote(scope)})"]
             case Evaluate(value):

@@ -14,7 +14,7 @@ from tex.ir.printer import format_body, format_expr
 from tex.ir.stmt import Allocate, Body, For, If, Let, Stmt, Store, ThreadExtent, VectorCopy, While
 from tex.ir.visit import bodies_of, expressions_of, post_order
 
-_TAKES: dict[str, Callable[[str], bool]] = {
+TAKES: dict[str, Callable[[str], bool]] = {
     "any": lambda dtype: True,
     "number": lambda dtype: dtype != BOOL,
     "float": dtypes.is_float,
@@ -72,6 +72,6 @@ def _node_faults(node: Expr, known: set[Var | Buffer]) -> Iterator[str]:
             operator = OPERATORS[name]
             types = {arg.dtype for arg in (args[1:] if name == "select" else args)}
             dtype = next(iter(types))
-            fits = _TAKES[operator.operands](dtype) and (dtype not in HALVES or name == "select")
+            fits = TAKES[operator.operands](dtype) and (dtype not in HALVES or name == "select")
             if len(args) != operator.arity or len(types) > 1 or not fits:
                 yield f"{format_expr(node)} has operands of {', '.join(sorted(types))}"

@@ -1,0 +1,57 @@
+"""Loop IR from its text."""
+
+from __future__ import annotations
+
+import warnings
+from functools import cached_property
+
+from tex.api.lowering import Lowered
+from tex.ir.function import LoopFunction
+from tex.ir.printer import format_function
+from tex.ir.stmt import Allocate, Stmt
+from tex.ir.visit import reads_of, walk, writes_of
+from tex.lowering.flat_indices import flatten_indices
+from tex.reader.functions import read_function
+from tex.reader.runnable import check_runnable
+from tex.runtime.arguments import refusal
+
+
+class ParsedIR(Lowered):
+    """A dump that has been read. It prints `as_written`, and `function` is what gets built."""
+
+    def __init__(self, text: str, file: str) -> None:
+        self.file = file
+        self.as_written, self.warnings = read_function(text, file)
+
+    def __str__(self) -> str:
+        return format_function(self.as_written)
+
+    __repr__ = __str__
+
+    @cached_property
+    def function(self) -> LoopFunction:  # type: ignore[override]
+        """The function with flat offsets, if it is one that can be run."""
+        check_runnable(self.as_written, self.file)
+        is_flat = all(map(_is_flat, walk(self.as_written.body)))
+        return self.as_written if is_flat else flatten_indices(self.as_written)
+
+
+def _is_flat(stmt: Stmt) -> bool:
+    if isinstance(stmt, Allocate):
+        return len(stmt.buffer.extents) == 1
+    return all(len(place.args) == 1 for place in (*reads_of(stmt), *writes_of(stmt)))
+
+
+def parse_ir(text: str) -> Lowered:
+    """Loop IR from a dump. `str()` gives the dump back.
+
+    `tex.build` takes the result if the text starts with its `// func` line. A doubtful
+    statement gives a Python warning.
+    """
+    if not isinstance(text, str):
+        hint = "for a file, pass `Path(name).read_text()`"
+        raise refusal(f"expected the text of a dump, but got a {type(text).__name__}", hint)
+    parsed = ParsedIR(text, "<string>")
+    for warning in parsed.warnings:
+        warnings.warn(warning, stacklevel=2)
+    return parsed

@@ -1,0 +1,257 @@
+"""Statements from their syntax: a method for each rule of the grammar, listed in `_FORMS`."""
+
+from __future__ import annotations
+
+from collections.abc import Callable, Sequence
+from dataclasses import replace
+from typing import cast
+
+from lark import Token
+
+from tex.ir import dtypes
+from tex.ir.conversions import UNKNOWN
+from tex.ir.dtypes import BOOL, INDEX
+from tex.ir.expr import HARDWARE_INDICES, Buffer, Call, Expr, Load, Op, Var, constant_of
+from tex.ir.stmt import (
+    Allocate,
+    Attribute,
+    Barrier,
+    Body,
+    Evaluate,
+    For,
+    If,
+    Let,
+    LoopKind,
+    Produce,
+    Stmt,
+    Store,
+    ThreadExtent,
+    VectorCopy,
+    While,
+)
+from tex.reader.document import Document, Node, SourceWarning, subtrees
+from tex.reader.expressions import ExpressionReader
+from tex.reader.literals import string_in, type_named
+from tex.reader.names import Names
+from tex.target import VECTOR_BYTES
+
+# Passes recurse over blocks, and C compilers too have a limit.
+_DEEPEST = 120
+_STORAGE_SCOPES = ("global", "shared", "local")
+_BARRIER_SCOPES = ("shared", "warp")
+
+
+def subject_of(attribute: Node) -> str:
+    """What stands in the brackets of `// attr [...]`."""
+    return str(attribute.children[0]).partition("[")[2][:-1]
+
+
+def ramp_in(element: Node) -> Node | None:
+    """The `ramp(...)` of `A[ramp(...)]`."""
+    indices = subtrees(element.children[2]) if element.data == "subscript" else []
+    is_ramp = len(indices) == 1 and indices[0].data == "call" and indices[0].children[0] == "ramp"
+    return indices[0] if is_ramp else None
+
+
+class StatementReader:
+    """Reads bodies. The `origin` of each statement is its line."""
+
+    def __init__(self, document: Document, names: Names) -> None:
+        self.expressions = ExpressionReader(document, names)
+        self._document = document
+        self._error = document.error
+        self._names = names
+        # The `storage_` attributes that wait for the `allocate` below them, by key.
+        self._storage: dict[str, Node] = {}
+
+    def body(self, lines: Sequence[Node]) -> Body:
+        """The statements of `lines`, whose names go to the block that is open."""
+        statements = []
+        for line in lines:
+            if line.data not in _FORMS:
+                hint = "the text starts with `// func`, `// order`, alignments and `assert`s"
+                raise self._error("this line belongs in the header", line, hint)
+            if line.data not in ("attribute", "allocate"):
+                self._check_storage_is_used()
+            if (stmt := _FORMS[line.data](self, line)) is not None:
+                statements.append(replace(stmt, origin=self._document.span(line)))
+        self._check_storage_is_used()
+        return tuple(statements)
+
+    def indices(self, listed: Node, role: str) -> tuple[Expr, ...]:
+        """The indices in a list."""
+        return tuple(self.expressions.value(node, INDEX, role) for node in subtrees(listed))
+
+    def strides(self, node: Node | None, rank: int) -> tuple[Expr, ...] | None:
+        """The strides in `strides [...]`, if that is there."""
+        if node is None:
+            return None
+        word, _, listed, _ = node.children
+        if word != "strides":
+            raise self._error(f"expected `strides`, but found `{word}`", word)
+        strides = self.indices(listed, "a stride")
+        if len(strides) != rank:
+            raise self._error(f"the rank is {rank}, but there are {len(strides)} strides", node)
+        return strides
+
+    def alignment(self, attribute: Node) -> int:
+        """The bytes of a `storage_alignment` attribute."""
+        value = attribute.children[-1]
+        count = constant_of(self.expressions.term(value).expr)
+        if count is None or count < 1 or count.bit_count() != 1:
+            raise self._error("an alignment must be a power of two", value)
+        return count
+
+    def _block(self, block: Node, loop: tuple[Token, Var] | None = None) -> Body:
+        if self._names.depth >= _DEEPEST:
+            raise self._error(f"blocks nest more than {_DEEPEST} deep", block)
+        with self._names.block():
+            if loop:
+                self._names.define(*loop)
+            # An `else if` has no braces of its own.
+            return self.body(subtrees(block.children[1]) if block.data == "block" else [block])
+
+    def _choice(self, node: Node, choices: Sequence[str], what: str) -> str:
+        word = string_in(self._document, node.children[0]) if node.data == "text" else ""
+        if word not in choices:
+            listed = ", ".join(f'"{choice}"' for choice in choices)
+            raise self._error(f"{what} must be one of {listed}", node)
+        return word
+
+    def _check_storage_is_used(self) -> None:
+        for line in self._storage.values():
+            message = f"no `allocate {subject_of(line).strip()}` follows this attribute"
+            raise self._error(message, line, "put it directly above the allocation")
+
+    def _attribute(self, line: Node) -> Stmt | None:
+        opening, key, _, value = line.children
+        subject = subject_of(line)
+        if key in ("storage_scope", "storage_alignment"):
+            if key in self._storage:
+                self._check_storage_is_used()
+            self._storage[key] = line
+            return None
+        self._check_storage_is_used()
+        if key != "thread_extent":
+            return Attribute(subject, str(key), self.expressions.term(value).expr)
+        # Classic TVM writes `iter_var(name, range, tag)`.
+        tag = subject.rpartition(",")[2].strip().removesuffix(")").strip()
+        if tag not in HARDWARE_INDICES:
+            hint = "write it as in `[iter_var(threadIdx.x, , threadIdx.x)]`"
+            raise self._error(f"`{tag}` is no block or thread index", opening, hint)
+        extent = self.expressions.value(value, INDEX, "a thread extent")
+        self._names.launch(HARDWARE_INDICES[tag])
+        return ThreadExtent(HARDWARE_INDICES[tag], extent)
+
+    def _allocate(self, line: Node) -> Stmt:
+        _, name, _, element, listed, _, strides = line.children
+        own = {key: each for key, each in self._storage.items() if subject_of(each).strip() == name}
+        self._storage = {key: each for key, each in self._storage.items() if key not in own}
+        self._check_storage_is_used()
+        if "storage_scope" not in own:
+            hint = f'put `// attr [{name}] storage_scope = "local"` above it, or another scope'
+            raise self._error(f"`{name}` has no storage scope", name, hint)
+        extents = self.indices(listed, "an extent")
+        alignment = self.alignment(own["storage_alignment"]) if len(own) > 1 else 1
+        buffer = Buffer(
+            str(name),
+            type_named(self._document, element),
+            extents,
+            self.strides(strides, len(extents)),
+            self._choice(own["storage_scope"].children[-1], _STORAGE_SCOPES, "the scope"),
+            max(alignment, VECTOR_BYTES),
+        )
+        self._names.define(name, buffer)
+        return Allocate(buffer)
+
+    def _let(self, line: Node) -> Stmt:
+        _, name, *_, declared, _, node = line.children
+        dtype = type_named(self._document, declared) if declared else INDEX
+        role = f"the value of `{name}`" + ("" if declared else ", which declares no type,")
+        var, value = Var(str(name), dtype), self.expressions.value(node, dtype, role)
+        self._names.define(name, var)
+        return Let(var, value)
+
+    def _store(self, line: Node) -> Stmt:
+        element, _, value = line.children
+        if ramp_in(element):
+            return self._vector_copy(element, value)
+        target = cast(Load, self.expressions.term(element).expr)
+        role = f"a value for `{target.buffer.name}`"
+        return Store(target, self.expressions.value(value, target.dtype, role))
+
+    def _vector_copy(self, left: Node, right: Node) -> Stmt:
+        (target, lanes), (source, source_lanes) = self._vector(left), self._vector(right)
+        types = {target.dtype, source.dtype} - {UNKNOWN}
+        if lanes != source_lanes or len(types) > 1:
+            sides = f"{lanes} of {target.dtype} are given {source_lanes} of {source.dtype}"
+            raise self._error(f"the sides of a vector copy differ: {sides}", right)
+        size = lanes * max(map(dtypes.size_in_bytes, types), default=1)
+        if lanes < 2 or size > VECTOR_BYTES or size.bit_count() != 1:
+            message = f"a vector has 2 or more lanes, and 2, 4, 8 or {VECTOR_BYTES} bytes"
+            raise self._error(message, left)
+        return VectorCopy(target, source, lanes)
+
+    def _vector(self, element: Node) -> tuple[Load, int]:
+        """The first element of `A[ramp(first, 1, lanes)]`, and the number of lanes."""
+        ramp = ramp_in(element)
+        terms = [self.expressions.term(each) for each in subtrees(ramp.children[3])] if ramp else []
+        match [constant_of(term.expr) for term in terms[-2:]]:
+            case [1, int(lanes)] if len(terms) > 2:
+                return self.expressions.place(element.children[0], terms[:-2]), lanes
+        hint = "write it as in `A[ramp(offset, 1, 4)]`"
+        raise self._error("expected a constant number of neighbouring elements", element, hint)
+
+    def _evaluate(self, line: Node) -> Stmt:
+        (call,) = line.children
+        name, _, _, listed, _ = call.children
+        if name == "tvm_storage_sync":
+            operands = subtrees(listed)
+            scope = operands[0] if len(operands) == 1 else call
+            return Barrier(self._choice(scope, _BARRIER_SCOPES, "the operand of a barrier"))
+        value = self.expressions.term(call).expr
+        if not isinstance(value, Call):
+            raise self._error(f"the value of `{name}` is not used", call, "store it, or drop it")
+        return Evaluate(value)
+
+    def _produce(self, line: Node) -> Stmt:
+        _, name, block = line.children
+        return Produce(str(name), self._block(block))
+
+    def _loop(self, line: Node) -> Stmt:
+        word, _, name, _, first, _, count, _, block = line.children
+        start = self.expressions.value(first, INDEX, "the start of a loop")
+        term = self.expressions.term(count)
+        if term.expr.dtype in ("float32", "float64"):
+            extent: Expr = Op("loop_count", (term.expr,), INDEX)
+            message = "the extent of this loop is a float, so it is rounded up, as in C"
+            hint = "write an integer, or `index(ceil(...))`"
+            self._document.warnings.append(SourceWarning(message, self._document.span(count), hint))
+        else:
+            extent = self.expressions.converted(term, INDEX, "the extent of a loop")
+        var = Var(str(name))
+        kind = cast(LoopKind, "serial" if word == "for" else str(word))
+        return For(var, start, extent, self._block(block, (name, var)), kind)
+
+    def _while(self, line: Node) -> Stmt:
+        _, _, condition, _, block = line.children
+        return While(self.expressions.value(condition, BOOL, "the condition"), self._block(block))
+
+    def _branch(self, line: Node) -> Stmt:
+        _, _, condition, _, block, *_, otherwise = line.children
+        holds = self.expressions.value(condition, BOOL, "the condition")
+        return If(holds, self._block(block), self._block(otherwise) if otherwise else ())
+
+
+# A line that only describes the next one gives None.
+_FORMS: dict[str, Callable[[StatementReader, Node], Stmt | None]] = {
+    "attribute": StatementReader._attribute,
+    "allocate": StatementReader._allocate,
+    "let": StatementReader._let,
+    "store": StatementReader._store,
+    "evaluate": StatementReader._evaluate,
+    "produce": StatementReader._produce,
+    "loop": StatementReader._loop,
+    "while_loop": StatementReader._while,
+    "branch": StatementReader._branch,
+}
