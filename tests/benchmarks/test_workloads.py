@@ -9,9 +9,6 @@ torch = pytest.importorskip("torch")
 from benchmarks.checking import WrongResult, as_tuple, check, expected_outputs, poison  # noqa: E402
 from benchmarks.workloads import WORKLOADS, select  # noqa: E402
 
-# These programs use scans or updates, which the language does not have.
-BEYOND_THE_LANGUAGE = {"cumsum_1d", "cumsum_rows", "valid_counts_large", "valid_counts_small"}
-
 
 def shrunk(name):
     workload = WORKLOADS[name]
@@ -31,7 +28,7 @@ def to_torch(array):
     return torch.from_numpy(array)
 
 
-@pytest.mark.parametrize("name", [name for name in WORKLOADS if name not in BEYOND_THE_LANGUAGE])
+@pytest.mark.parametrize("name", WORKLOADS)
 def test_a_program_equals_its_peer(name):
     workload = shrunk(name)
     inputs = workload.inputs("cpu")

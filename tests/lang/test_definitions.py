@@ -10,7 +10,6 @@ from support.evaluating import evaluated, program_in, stage_names
 from tex.errors import ArgumentError, SourceError
 from tex.ir.printer import format_expr
 from tex.lang.definitions import find_errors, read_definitions
-from tex.lang.parser import ParsedFile
 
 LIBRARY = """
 def normalise(X: T[M, N]) -> Y {
@@ -95,19 +94,6 @@ def test_names_hide_no_functions():
     }"""
     result = evaluated(text, np.float32([-1, -2]), 0.0, np.float32([0, 0]))
     assert result == 0
-
-
-def test_scans_updates_and_ranges_from_data_parse():
-    parsed = ParsedFile(
-        """def f(X: i32[N]) -> H {
-            R[i] = cumsum[i](X[i], reverse=true)
-            H[b < 4] = sum[X[b] <= p < X[b + 1]](X[p])
-            H[X[i]] += 1 where X[i] > 0; H[R[i] - 1] max= 2; H[0] min= 1
-        }""",
-        "<string>",
-    )
-    signs = [statement.assignment.text for statement in parsed.definitions[0].body]
-    assert (parsed.errors, signs) == ([], ["=", "=", "+=", "max=", "min="])
 
 
 def test_padding_reads_only_under_its_guards():

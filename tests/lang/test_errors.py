@@ -67,12 +67,38 @@ def check_error(marked, words):
         ("Y = §max[k < 0](X[k])", "is empty"),
         ("Y[i < N] = §argmax[k < i](X[k])", "can be empty"),
         ("§Y = 5000000000", "does not fit in i32"),
-        ("§X[i] = 1; Y = 1", "already a parameter"),
-        ("Y[i] = X[i]; §Y[0] = 1", "updates are not supported"),
-        ("Y[i] = X[i]; Y[0] §max= 1", "updates with `max=` are not supported"),
+        ("§s += 1; Y = 1", "already a parameter"),
+        ("Y[i] = X[i]; §Y = copy(X)", "already defined"),
         ("Y[i] = X[i] where §true", "only an update"),
-        ("Y[i] = §cumsum[i](X[i])", "scans such as `cumsum` are not supported"),
-        ("Y = sum[k < §at[0]](X[k])", "cannot depend on data"),
+        ("§Y[at[i]] += 1", "updated before it is defined"),
+        ("Y[i] = X[i]; Y[0] §sum= 1", "expected `=`"),
+        ("Y = 1; Z = 1; (Y, Z) §+= 1", "updates one tensor"),
+        ("Y[i] = X[i]; §Y[0, 0] = 1", "has 1 dimension, but is updated with 2 subscripts"),
+        ("Y[i] = X[i]; Y[0] = §Y[1]", "cannot read `Y`"),
+        ("Y[i] = at[i]; Y[§Y[i]] += 1", "cannot read `Y`"),
+        ("Y = 0.0; Y += X[i] where §Y < 1", "cannot read `Y`"),
+        ("Y[i] = at[i]; Y[0] += §s", "`Y` is i32, which cannot hold f32"),
+        ("Y[i] = f16(X[i]); Y[i] = §X[i]", "`Y` is f16, which cannot hold f32"),
+        ("Y[i < N] = u8(0); Y[0] max= §256", "does not fit in u8"),
+        ("Y[i] = X[i]; Y[§X[i]] = 1", "must be an integer"),
+        ("Y[i] = X[i]; Y[i] = 1 where §at[i]", "must be bool"),
+        ("Y[i] = X[i]; Y[§i + 1] = 1", "has no range"),
+        ("Y[i] = X[i]; Y[i] = W[§i]", "two ranges: N in `Y`, and 8 in `W`"),
+        ("Y[i] = X[i]; Y[at[i]] += §ss", "did you mean `s`?"),
+        ("Y[i] = X[i]; Y[0] = §X", "needs subscripts"),
+        ("Y[i] = W[i]; §Y[8] = 1", "out of range"),
+        ("Y = cumsum[§i](X[i])", "along an index of the left side"),
+        ("Y = sum[k](cumsum[§k](X[k]))", "along an index of the left side"),
+        ("Y[i] = cummax[i §< N](X[i])", "along an index of the left side"),
+        ("Y[i, j] = §cumsum[i, j](A[i, j])", "exactly one index"),
+        ("Y[i] = cumsum[i](X[i], §init=1)", "a scan takes one keyword"),
+        ("Y[i] = cumsum[i](X[i], reverse=§1)", "must be `true` or `false`"),
+        ("Y[i] = §cumsun[i](X[i])", "did you mean `cumsum`?"),
+        ("Y[i] = sum[k <= i](§cumsum[i](X[i] * X[k]))", "whose range changes along the scan"),
+        ("Y[i < §at[0]] = 1", "cannot depend on data"),
+        ("Y = sum[k < §s](X[k])", "must be an integer"),
+        ("Y = §max[k < at[0]](X[k])", "can be empty"),
+        ("Y = sum[k < at[0]](§sum[j](W[j] * k))", "has no known bound"),
         ("Y = §f(X, A, W, at, s)", "recursion is not allowed: f -> f"),
         ("Y = §twice()", "needs an argument for `x`"),
         ("Y = §twice(1, 2, 3)", "takes 2 arguments, but got 3"),
@@ -113,6 +139,7 @@ def test_errors_in_a_body(body, words):
         ("def f(n: size = §1.5) -> Y { Y = 1 }", "must be an integer"),
         ("def f(X: f32) -> §Y { Z = 1 }", "never defined"),
         ("def f(X: f32) -> §X { Z = 1 }", "a parameter cannot be an output"),
+        ("def f(X: f32[2]) -> §X { X[0] = 1 }", "a parameter cannot be an output"),
         ("def f() -> Y { Y = 1 }\ndef §f() -> Y { Y = 2 }", "defined twice"),
         ("def f(X: T[N]) -> Y { Y[i] = §U(X[i]) }", "unknown function `U`"),
         ("def f(x: f32) -> y { y = §g(x) }\ndef g(x: f32) -> y { y = f(x) }", "g -> f -> g"),
@@ -152,11 +179,23 @@ def test_every_error_is_found_and_none_follows_from_another():
     assert [error.line for error in find_errors(text)] == [2, 3, 5, 7, 8]
 
 
+def test_an_update_of_a_faulty_tensor_adds_no_error():
+    text = """def f(X: i32[N]) -> H {
+        H[b < 4] = nothing
+        H[X[i]] += 1
+        G[b < 4] = * 0
+        G[X[i]] = 1 where X[i] > 0
+        H[0] = 1
+    }"""
+    assert [error.line for error in find_errors(text)] == [2, 4]
+
+
 def test_damaged_programs_give_source_errors_only():
     text = CALLEES + (
         "def f(X: T[2 * N + 1], n: size = 3, s: i8 = 1) -> (Y, b) {\n"
         "  Z[i] = f32(X[i]) if 0 < i <= n else max[k < n](s ** k, init=0)\n"
-        "  (a, b) = both(Z); Y[j < N] = twice(mean[j <= k < N](X[k]), by=a)\n}"
+        "  (a, b) = both(Z); Y[j < N] = twice(mean[j <= k < N](X[k]), by=a)\n"
+        "  Y[s + j] += cumsum[j](Z[j]) where sum[s <= p < s + 2](p) > 0; b max= Y[j]\n}"
     )
     pieces = [
         *"()[]{},;=<*-/\n",

@@ -76,7 +76,9 @@ def bind(callee: Def, header: Header, arguments: Arguments) -> tuple[Scope, list
         scope.values[name] = Value(sizes[variable.var], scalar=True)
     for name, extents in header.extents.items():
         declared = tuple(analyzer.simplify(substitute(extent, sizes)) for extent in extents)
-        scope.tensors[name] = NamedTensor(arguments.tensors[name].tensor, declared)
+        scope.tensors[name] = NamedTensor(
+            arguments.tensors[name].tensor, declared, is_borrowed=True
+        )
 
     requirements = []
     for condition, message, span in _size_conditions(callee, header, arguments, sizes):

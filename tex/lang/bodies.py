@@ -2,10 +2,12 @@
 
 from __future__ import annotations
 
+from collections import Counter
 from collections.abc import Mapping, Sequence, Set
 from dataclasses import dataclass, field
 
 from tex.errors import SourceError
+from tex.ir.dtypes import INDEX
 from tex.ir.function import Requirement
 from tex.lang.arguments import Arguments, bind, match_arguments
 from tex.lang.expressions import Evaluator
@@ -13,11 +15,13 @@ from tex.lang.indices import index_forms
 from tex.lang.parameters import Header
 from tex.lang.scope import AlreadyReported, Indices, NamedTensor, Scope
 from tex.lang.syntax import Call, Def, Name, Statement
+from tex.lang.updates import MODES, is_update, right_side, target_of, update_indices
 from tex.tensor.functions import FUNCTIONS
 from tex.tensor.places import counted, did_you_mean, written_at
 from tex.tensor.statements import define
 from tex.tensor.trampoline import Steps
-from tex.tensor.values import Value, value_of
+from tex.tensor.updates import Update, updated
+from tex.tensor.values import Literal, Value, as_condition, assigned, choose, operate, value_of
 
 
 @dataclass(frozen=True)
@@ -36,6 +40,13 @@ class Expansion:
     root: Def
     calls: dict[str, Call] = field(default_factory=dict)
     requirements: list[Requirement] = field(default_factory=list)
+    _counts: Counter[str] = field(default_factory=Counter)
+
+    def next_name(self, stage: str, kind: str) -> str:
+        """Such as `out.update1`. A caller goes on counting where its callee has stopped."""
+        stem = f"{stage}.{kind}"
+        self._counts[stem] += 1
+        return f"{stem}{self._counts[stem] - 1}"
 
 
 class Body(Evaluator):
@@ -46,19 +57,24 @@ class Body(Evaluator):
         self._expansion = expansion
 
     def run(self, statement: Statement) -> Steps[None]:
-        """Defines the statement's targets."""
+        """Defines or updates the statement's targets."""
         scope, (name, *more), call = self.scope, statement.targets, statement.value
-        _check_plain(statement, scope)
+        updates = is_update(statement, scope)
         if statement.indices is None and isinstance(call, Call):
             callee = self._callee(call)
             if callee and (more or not callee.is_on_scalars):
+                scope.check_new_tensor(name)
                 yield self._call_statement(call, callee, statement.targets)
                 return
+        if updates:
+            yield self._update(statement)
+            return
         if more:
             yield self.value(statement.value, {})
             hint = "write one statement for each"
             raise SourceError("only a call of a definition gives several results", name.span, hint)
-        axes = yield self.spatial_axes(index_forms(statement.indices or (), scope), statement.value)
+        forms = index_forms(statement.indices or (), scope)
+        axes = yield self.spatial_axes(forms, [statement.value])
         value = yield self.value(statement.value, axes)
         with written_at(name.span):
             if scope.inlined:
@@ -66,6 +82,34 @@ class Body(Evaluator):
             else:
                 tensor = define(scope.stage_name(name), list(axes.values()), [value]).output(0)
                 scope.tensors[name.text] = NamedTensor(tensor, tensor.extents)
+
+    def _update(self, statement: Statement) -> Steps[None]:
+        scope, name, mode = self.scope, statement.targets[0], MODES[statement.assignment.text]
+        named = scope.tensors.get(name.text)
+        target = target_of(statement, len(named.extents) if named else 0)
+        forms = update_indices(statement, target, scope)
+        axes = yield self.spatial_axes(forms, [target, *right_side(statement)])
+        subscripts = [each.converted(INDEX) for each in (yield self.subscripts(target, axes))]
+        value, *guard = yield self.values(right_side(statement), axes)
+        with written_at(right_side(statement)[-1].span):
+            condition = as_condition(guard[0] if guard else Literal(True))
+        dtype = named.tensor.dtype if named else scope.values[name.text].dtype
+        with written_at(statement.value.span):
+            new = assigned(value, dtype, f"`{name.text}`")
+        with written_at(name.span):
+            if named is None:
+                old, result = scope.values[name.text], Value(new, dtype, scalar=True)
+                result = result if mode == "set" else operate(mode, old, result)
+                scope.values[name.text] = value_of(choose(condition, result, old).stored(), True)
+                return
+            tensor = updated(
+                named.tensor,
+                Update(list(axes.values()), subscripts, mode, new, condition.expr),
+                lambda kind: self._expansion.next_name(scope.stage_name(name), kind),
+                scope.is_needed_elsewhere(name),
+                named.is_borrowed,
+            )
+        scope.tensors[name.text] = NamedTensor(tensor, named.extents)
 
     def definition_names(self) -> list[str]:
         return list(self._expansion.library.definitions)
@@ -167,28 +211,15 @@ class Body(Evaluator):
 def check_output(output: Name, definition: Def) -> None:
     """Refuses an output that no statement defines."""
     defined = [target.text for statement in definition.body for target in statement.targets]
-    if output.text in defined:
+    is_parameter = any(parameter.name.text == output.text for parameter in definition.parameters)
+    if output.text in defined and not is_parameter:
         return
     if output.text in definition.lost:
         raise AlreadyReported
     hint = did_you_mean(output.text, defined) or "define it in a statement of the body"
-    if any(parameter.name.text == output.text for parameter in definition.parameters):
+    if is_parameter:
         hint = "a parameter cannot be an output; copy it to a tensor with another name"
     raise SourceError(f"the output `{output.text}` is never defined", output.span, hint)
-
-
-def _check_plain(statement: Statement, scope: Scope) -> None:
-    """Refuses all but the first definition of new names."""
-    sign, hint = statement.assignment, "define each tensor once, by one formula"
-    if sign.text in ("+=", "max=", "min="):
-        raise SourceError(f"updates with `{sign.text}` are not supported", sign.span, hint)
-    if sign.text != "=":
-        raise SourceError(f"expected `=`, but found `{sign.text[:-1]}`", sign.span)
-    for target in statement.targets:
-        scope.check_new_tensor(target)
-    if statement.guard is not None:
-        hint = "a definition gives every element: write `a if condition else b`"
-        raise SourceError("`where` can guard only an update", statement.guard.span, hint)
 
 
 def _check_result_count(call: Call, callee: Def, taken: int) -> None:

@@ -126,7 +126,7 @@ class _Instance:
             dtype = "int64" if is_size else element_type(parameter, scope.types)
             if name in header.extents:
                 tensor = PlaceholderOp(name, dtype, header.extents[name], span).output(0)
-                scope.tensors[name] = NamedTensor(tensor, tensor.extents)
+                scope.tensors[name] = NamedTensor(tensor, tensor.extents, is_borrowed=True)
                 parameters.append(tensor)
                 continue
             variable = header.sizes[name] if is_size else Variable(name, dtype, is_index=False)

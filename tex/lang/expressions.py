@@ -7,20 +7,19 @@ from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
 
 from tex.errors import SourceError
-from tex.ir.dtypes import SPELLINGS
+from tex.ir.dtypes import BOOL, SPELLINGS
 from tex.ir.expr import ZERO, Expr
 from tex.lang.indices import IndexForm, Limit, check_rank, index_forms, inferred_extent
 from tex.lang.scope import Indices, Scope
 from tex.lang.syntax import Call, Comparison, Constant, Name, Node, Operator, Subscript
 from tex.tensor.axis import Axis, LoopVar
-from tex.tensor.folds import REDUCTIONS, reduce_over
+from tex.tensor.folds import REDUCTIONS, SCANS, reduce_over, scan_along
 from tex.tensor.functions import FUNCTIONS, all_true
 from tex.tensor.places import counted, did_you_mean, written_at
 from tex.tensor.ranges import as_bound, as_size, clamped, reduction_axis, spatial_axis
 from tex.tensor.trampoline import Steps
 from tex.tensor.values import Literal, Value, as_condition, as_subscript, choose, operate
 
-_SCANS = ("cumsum", "cumprod", "cummax", "cummin")
 _PREFIX = {"-": "neg", "~": "bitnot", "not": "not"}
 _INFIX = {
     "+": "add",
@@ -73,6 +72,8 @@ class Evaluator(ABC):
                 result = yield self._read(node, indices)
             case Call(indices=None):
                 result = yield self._call(node, indices)
+            case Call() if node.name.text in SCANS:
+                result = yield self._scan(node, indices)
             case Call():
                 result = yield self._reduction(node, indices)
             case Comparison():
@@ -90,17 +91,22 @@ class Evaluator(ABC):
 
     def _read(self, read: Subscript, indices: Indices) -> Steps[Value]:
         name = read.name.text
-        if name in REDUCTIONS and name not in self.scope.tensors and not self.scope.lost:
+        if name in (*REDUCTIONS, *SCANS) and name not in self.scope.tensors and not self.scope.lost:
             hint = f"write `{name}[k](...)`"
             raise SourceError(f"`{name}` needs an operand in round brackets", read.span, hint)
         tensor = self.scope.tensor(read.name, indices).tensor
         check_rank(read, tensor.ndim)
-        subscripts = yield self.values(read.operands, indices)
-        for node, subscript in zip(read.operands, subscripts, strict=True):
-            with written_at(node.span):
-                as_subscript(subscript)
+        subscripts = yield self.subscripts(read, indices)
         with written_at(read.span):
             return tensor(*subscripts)
+
+    def subscripts(self, element: Subscript, indices: Indices) -> Steps[list[Value]]:
+        """The subscripts of an element, which are integers."""
+        subscripts: list[Value] = yield self.values(element.operands, indices)
+        for node, subscript in zip(element.operands, subscripts, strict=True):
+            with written_at(node.span):
+                as_subscript(subscript)
+        return subscripts
 
     def _call(self, call: Call, indices: Indices) -> Steps[Value]:
         name = call.name.text
@@ -121,7 +127,7 @@ class Evaluator(ABC):
         if name in self.scope.tensors:
             hint = f"read it with square brackets, as in `{name}[...]`"
             return SourceError(f"`{name}` is a tensor, not a function", call.span, hint)
-        if name in (*REDUCTIONS, *_SCANS):
+        if name in (*REDUCTIONS, *SCANS):
             hint = f"write `{name}[k](...)`"
             return SourceError(f"`{name}` needs its indices in square brackets", call.span, hint)
         known = [*FUNCTIONS, *SPELLINGS, *self.scope.types, *self.definition_names()]
@@ -147,6 +153,15 @@ class Evaluator(ABC):
         with written_at(call.span):
             return reduce_over(call.name.text, operand, axes, init=init[0] if init else None)
 
+    def _scan(self, call: Call, indices: Indices) -> Steps[Value]:
+        axis = _scanned_axis(call, indices)
+        _check_keywords(call, "reverse", "a scan")
+        operand, *reverse = yield self.values(call.operands, indices)
+        if reverse and not (isinstance(reverse[0], Literal) and reverse[0].dtype == BOOL):
+            raise SourceError("`reverse` must be `true` or `false`", call.operands[1].span)
+        with written_at(call.span):
+            return scan_along(call.name.text, operand, axis, any(reverse))
+
     def _limit(
         self,
         limit: Limit | None,
@@ -161,12 +176,14 @@ class Evaluator(ABC):
         with written_at(limit.node.span):
             return checked(value) + int(limit.inclusive != is_start)
 
-    def spatial_axes(self, forms: Sequence[IndexForm], value: Node) -> Steps[dict[str, Axis]]:
-        """The axes for the left side of a statement whose right side is `value`."""
+    def spatial_axes(
+        self, forms: Sequence[IndexForm], uses: Sequence[Node]
+    ) -> Steps[dict[str, Axis]]:
+        """The axes of a statement. One without a written range takes it from `uses`."""
         axes: dict[str, Axis] = {}
         for form in forms:
             if form.high is None:
-                extent = inferred_extent(form.name, [value], self.scope, axes)
+                extent = inferred_extent(form.name, uses, self.scope, axes)
             else:
                 start = yield self._limit(form.low, axes, is_start=True)
                 if form.low is not None and start is not ZERO:
@@ -217,16 +234,34 @@ def _check_arity(call: Call, function: Callable[..., Value]) -> None:
 
 def _check_reduction(call: Call) -> None:
     name = call.name.text
-    if name in _SCANS:
-        hint = f"a reduction over a growing range, as in `{name[3:]}[k <= i](...)`, gives the same"
-        raise SourceError(f"scans such as `{name}` are not supported", call.span, hint)
     if name not in REDUCTIONS:
-        hint = did_you_mean(name, REDUCTIONS) or f"the reductions are {', '.join(REDUCTIONS)}"
+        known = [*REDUCTIONS, *SCANS]
+        hint = did_you_mean(name, known) or f"the reductions and scans are {', '.join(known)}"
         raise SourceError(f"unknown reduction `{name}`", call.span, hint)
     if not call.indices or len(call.positional) != 1:
         message = f"`{name}` takes at least one index and exactly one operand"
         raise SourceError(message, call.span, f"write `{name}[k](X[k])`")
+    _check_keywords(call, "init", "a reduction")
+
+
+def _scanned_axis(call: Call, indices: Indices) -> Axis:
+    name = call.name.text
+    if len(call.indices or ()) != 1 or len(call.positional) != 1:
+        message = f"`{name}` takes exactly one index and one operand"
+        raise SourceError(message, call.span, f"write `{name}[i](X[i])`")
+    (index,) = call.indices or ()
+    axis = indices.get(index.text) if isinstance(index, Name) else None
+    if axis is None or axis.kind != "spatial":
+        raise SourceError(
+            f"`{name}` runs along an index of the left side, and has that one's range",
+            index.span,
+            f"write `Y[i] = {name}[i](X[i])`, and use `Y` in a later statement",
+        )
+    return axis
+
+
+def _check_keywords(call: Call, allowed: str, taker: str) -> None:
     for position, keyword in enumerate(call.keywords):
-        if keyword.text != "init" or position:
+        if keyword.text != allowed or position:
             message = f"unexpected keyword `{keyword.text}`"
-            raise SourceError(message, keyword.span, "a reduction takes one keyword, `init=`")
+            raise SourceError(message, keyword.span, f"{taker} takes one keyword, `{allowed}=`")

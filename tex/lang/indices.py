@@ -5,7 +5,6 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from typing import NamedTuple
 
-from tex.arith.analyzer import Analyzer
 from tex.errors import SourceError
 from tex.ir.expr import Expr
 from tex.ir.printer import format_expr
@@ -13,7 +12,7 @@ from tex.lang.scope import Indices, Scope
 from tex.lang.syntax import Call, Comparison, Name, Node, Subscript, children
 from tex.tensor.folds import REDUCTIONS
 from tex.tensor.places import counted
-from tex.tensor.ranges import clamped, sizes_in
+from tex.tensor.ranges import same_extent
 
 
 class Limit(NamedTuple):
@@ -76,11 +75,22 @@ def _is_name(node: Node | None, text: str) -> bool:
     return isinstance(node, Name) and node.text == text
 
 
-def _hides(node: Node, index: str) -> bool:
-    """Whether `node` is a reduction with an index of its own by this name."""
+def _introduced_by(node: Node) -> set[str]:
+    """The indices of a reduction, which hide those of the same name around it."""
     if not isinstance(node, Call) or node.name.text not in REDUCTIONS:
-        return False
-    return any(form and form.name.text == index for form in map(index_form, node.indices or ()))
+        return set()
+    return {form.name.text for form in map(index_form, node.indices or ()) if form}
+
+
+def free_names(roots: Sequence[Node]) -> Iterator[Name]:
+    """The names that stand as values and are no index of a reduction, in the order of the text."""
+    pending: list[tuple[Node, set[str]]] = [(root, set()) for root in reversed(roots)]
+    while pending:
+        node, bound = pending.pop()
+        if isinstance(node, Name) and node.text not in bound:
+            yield node
+        bound = bound | _introduced_by(node)
+        pending += [(child, bound) for child in reversed(children(node))]
 
 
 def _plain_uses(index: str, roots: Sequence[Node]) -> Iterator[tuple[Subscript, int]]:
@@ -90,8 +100,13 @@ def _plain_uses(index: str, roots: Sequence[Node]) -> Iterator[tuple[Subscript, 
         node = pending.pop()
         if isinstance(node, Subscript):
             yield from ((node, n) for n, each in enumerate(node.operands) if _is_name(each, index))
-        if not _hides(node, index):
+        if index not in _introduced_by(node):
             pending += reversed(children(node))
+
+
+def has_plain_use(index: str, roots: Sequence[Node]) -> bool:
+    """Whether `index` subscripts some dimension by itself."""
+    return any(True for _ in _plain_uses(index, roots))
 
 
 def inferred_extent(index: Name, roots: Sequence[Node], scope: Scope, indices: Indices) -> Expr:
@@ -104,7 +119,7 @@ def inferred_extent(index: Name, roots: Sequence[Node], scope: Scope, indices: I
         source = f"{format_expr(extent)} in `{read.name.text}`"
         if first is None:
             first = extent, use, source
-        elif not _same_extent(extent, first[0]):
+        elif not same_extent(extent, first[0]):
             raise SourceError(
                 f"the index `{index.text}` has two ranges: {first[2]}, and {source}",
                 use.span,
@@ -119,7 +134,3 @@ def inferred_extent(index: Name, roots: Sequence[Node], scope: Scope, indices: I
             f"write its range, as in `{index.text} < N`",
         )
     return first[0]
-
-
-def _same_extent(left: Expr, right: Expr) -> bool:
-    return left is right or Analyzer(sizes_in([left, right])).equal(clamped(left), clamped(right))

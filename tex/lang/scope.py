@@ -10,7 +10,8 @@ from tex.ir.expr import Expr
 from tex.lang.syntax import CONSTANTS, Def, Name, check_unreserved
 from tex.tensor.axis import Axis
 from tex.tensor.places import did_you_mean
-from tex.tensor.tensor import Tensor
+from tex.tensor.program import in_dependence_order
+from tex.tensor.tensor import Operation, Tensor
 from tex.tensor.values import Literal, Value
 
 Indices = Mapping[str, Axis]
@@ -22,10 +23,14 @@ class AlreadyReported(Exception):
 
 @dataclass(frozen=True)
 class NamedTensor:
-    """A tensor, with its extents as this definition declares them rather than its caller."""
+    """A tensor, with its extents as this definition declares them rather than its caller.
+
+    One that `is_borrowed` is an argument, which an update must leave as it is.
+    """
 
     tensor: Tensor
     extents: tuple[Expr, ...]
+    is_borrowed: bool = False
 
 
 @dataclass
@@ -93,11 +98,33 @@ class Scope:
         targets = (target for each in self.definition.body for target in each.targets)
         return next((target.span for target in targets if target.text == name.text), None)
 
+    def is_value(self, name: Name) -> bool:
+        """Whether the name stands for a size, a scalar or a tensor of rank 0."""
+        named = self.tensors.get(name.text)
+        return name.text in self.values or (named is not None and not named.extents)
+
+    def can_update(self, name: Name) -> bool:
+        """Whether it is a tensor, or what an inlined statement has given in place of one."""
+        if not self.inlined:
+            return name.text in self.tensors
+        parameters = (parameter.name.text for parameter in self.definition.parameters)
+        return name.text in self.values and name.text not in parameters
+
+    def is_needed_elsewhere(self, name: Name) -> bool:
+        """Whether the tensor has a second name, or another tensor is computed from it."""
+        tensor = self.tensors[name.text].tensor
+        others = [named.tensor for text, named in self.tensors.items() if text != name.text]
+
+        def recent_inputs(op: Operation) -> list[Tensor]:
+            return op.input_tensors if op.serial > tensor.op.serial else []
+
+        reached = in_dependence_order((other.op for other in others), recent_inputs)
+        return tensor.op in reached
+
     def check_new_index(self, name: Name) -> None:
         """An index may not hide a value, but may have the name of a tensor with dimensions."""
         check_unreserved(name)
-        named = self.tensors.get(name.text)
-        if name.text in self.values or (named and not named.extents):
+        if self.is_value(name):
             raise SourceError(
                 f"`{name.text}` is a size or a scalar, so it cannot name an index",
                 name.span,
@@ -114,6 +141,6 @@ class Scope:
         raise SourceError(
             f"`{name.text}` is already " + ("defined" if earlier else "a parameter or a size"),
             name.span,
-            "updates are not supported; give the new tensor another name",
+            "give the new tensor another name",
             [("it is first defined here", first)] if earlier else [],
         )

@@ -128,14 +128,18 @@ def children(node: Node) -> tuple[Node, ...]:
     return (*(node.indices or ()), *node.operands) if isinstance(node, Call) else node.operands
 
 
-def names_in(roots: Sequence[Node]) -> Iterator[Name]:
-    """The names that stand as values, in the order of the text."""
+def nodes_in(roots: Sequence[Node]) -> Iterator[Node]:
+    """Every expression at any depth, in the order of the text."""
     pending = list(reversed(roots))
     while pending:
         node = pending.pop()
-        if isinstance(node, Name):
-            yield node
+        yield node
         pending += reversed(children(node))
+
+
+def names_in(roots: Sequence[Node]) -> Iterator[Name]:
+    """The names that stand as values, in the order of the text."""
+    return (node for node in nodes_in(roots) if isinstance(node, Name))
 
 
 def check_unreserved(name: Name) -> None:

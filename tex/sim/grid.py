@@ -16,7 +16,7 @@ from tex.sim.numpy_ops import Array, apply_operator, array_of
 
 Bindings = Mapping[Buffer | Var, Array]
 _NO_FAULT = np.zeros((), np.int32)
-_EVERYWHERE = np.ones((), bool)
+EVERYWHERE = np.ones((), bool)
 
 
 @dataclass(frozen=True)
@@ -31,13 +31,15 @@ def evaluate_on_grid(
     roots: Sequence[Expr],
     values: Bindings,
     places: Mapping[Load, Span] | None = None,
-    wanted: Array = _EVERYWHERE,
+    wanted: Array = EVERYWHERE,
+    written: Load | None = None,
 ) -> list[Array]:
     """The value of each root, where `values` holds arrays that broadcast for the variables.
 
-    A read outside its tensor is a `KernelFault`, if a `wanted` point needs it.
+    A read outside its tensor is a `KernelFault`, if a `wanted` point needs it. The root `written`
+    is checked in the same way, as the place of an update.
     """
-    return _Evaluation(values).run(roots, places or {}, wanted)
+    return _Evaluation(values, written).run(roots, places or {}, wanted)
 
 
 class _Evaluation:
@@ -46,8 +48,9 @@ class _Evaluation:
     A node's faults hold 0 for a sound point, else the number of an overrun, counted from 1.
     """
 
-    def __init__(self, values: Bindings) -> None:
+    def __init__(self, values: Bindings, written: Load | None) -> None:
         self._values = values
+        self._written = written
         self._overruns: list[_Overrun] = []
 
     def run(self, roots: Sequence[Expr], places: Mapping[Load, Span], wanted: Array) -> list[Array]:
@@ -101,8 +104,9 @@ class _Evaluation:
         point = np.unravel_index(np.argmax(faults != 0), faults.shape)
         overrun = self._overruns[faults[point] - 1]
         subscript = np.broadcast_to(overrun.subscripts, faults.shape)[point]
+        verb = "written" if overrun.load is self._written else "read"
         message = (
-            f"`{overrun.load.buffer.name}` is read at {subscript} in dimension {overrun.dim}, "
+            f"`{overrun.load.buffer.name}` is {verb} at {subscript} in dimension {overrun.dim}, "
             f"whose extent is {overrun.extent}"
         )
         raise KernelFault([Finding("out-of-bounds", message, places.get(overrun.load))])

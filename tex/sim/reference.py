@@ -2,7 +2,6 @@
 
 from __future__ import annotations
 
-import itertools
 import math
 from collections import Counter
 from collections.abc import Iterator, Mapping, Sequence
@@ -10,13 +9,18 @@ from typing import Any
 
 import numpy as np
 
+from tex.errors import InternalError
 from tex.ir import dtypes
 from tex.ir.dtypes import Number
 from tex.ir.expr import TRUE, Buffer, Expr, Op, Var
-from tex.sim.grid import Bindings, evaluate_on_grid
+from tex.sim.extern_reference import evaluate_extern
+from tex.sim.grid import EVERYWHERE, Bindings, evaluate_on_grid
 from tex.sim.numpy_ops import Array, apply_operator, array_of
-from tex.tensor.operations import ComputeOp, Reducer, Reduction
+from tex.tensor.extern import ExternOp
+from tex.tensor.operations import ComputeOp, Reducer, Reduction, UpdateOp
 from tex.tensor.program import Program
+from tex.tensor.recurrence import RecurrenceOp
+from tex.tensor.tensor import Operation, PlaceholderOp
 
 Tile = tuple[slice, ...]
 
@@ -25,6 +29,7 @@ _TILE_POINTS = 2**20
 _MOST_FACTORS = 8
 _UFUNCS: dict[str, np.ufunc] = {
     "sum": np.add,
+    "add": np.add,
     "prod": np.multiply,
     "max": np.maximum,
     "min": np.minimum,
@@ -38,16 +43,60 @@ def evaluate_program(
 ) -> list[Array]:
     """The outputs, from `values` for every input and every size."""
     known = {key: array_of(value, key.dtype) for key, value in values.items()}
-    computed = [op for op in program.operations if isinstance(op, ComputeOp)]
-    readers = Counter([*program.outputs, *(t for op in computed for t in op.input_tensors)])
-    for op in computed:
+    recurrences = [op for op in program.operations if isinstance(op, RecurrenceOp)]
+    stepped = {stage for op in recurrences for stage in op.cell}
+    readers = Counter(
+        [*program.outputs, *(t for op in program.operations for t in op.input_tensors)]
+    )
+    for op in program.operations:
+        if isinstance(op, PlaceholderOp) or op in stepped:
+            continue
         with np.errstate(all="ignore"):
-            known.update(zip(op.outputs, _Stage(op, known).evaluate(), strict=True))
-        for tensor in op.input_tensors:
+            known.update(zip(op.outputs, _evaluate(op, known), strict=True))
+        finished = [op, *op.cell] if isinstance(op, RecurrenceOp) else [op]
+        for tensor in (tensor for reader in finished for tensor in reader.input_tensors):
             readers[tensor] -= 1
             if not readers[tensor]:
-                del known[tensor]
+                known.pop(tensor, None)
     return [known[tensor] for tensor in program.outputs]
+
+
+def _evaluate(op: Operation, known: Bindings) -> list[Array]:
+    match op:
+        case UpdateOp():
+            return [_Stage(op, known).update(op)]
+        case ComputeOp():
+            return _Stage(op, known).evaluate()
+        case RecurrenceOp():
+            return _recur(op, known)
+        case ExternOp():
+            return evaluate_extern(op, known)
+    raise InternalError(f"cannot evaluate {op!r}")
+
+
+def _recur(op: RecurrenceOp, known: Bindings) -> list[Array]:
+    values = dict(known)
+    for tensor in (*op.states, *(tensor for stage in op.cell for tensor in stage.outputs)):
+        shape = list(map(int, evaluate_on_grid(tensor.extents, known)))
+        values[tensor] = np.zeros(shape, dtypes.to_numpy(tensor.dtype))
+    results, first = [values[state] for state in op.states], len(known[op.init[0]])
+    for result, init in zip(results, op.init, strict=True):
+        result[:first] = known[init]
+    for row in range(first, len(results[0])):
+        for stage in op.cell:
+            assert isinstance(stage, ComputeOp)
+            values[stage.axis[0].index] = np.asarray(row, np.int64)
+            for tensor, array in zip(stage.outputs, _Stage(stage, values, fixed=1).evaluate()):
+                values[tensor][row] = array
+        for result, update in zip(results, op.update, strict=True):
+            result[row] = values[update][row]
+    return results
+
+
+def _accumulator_type(reducer_name: str, dtype: str) -> np.dtype[Any]:
+    """Rounding errors are the kernel's to make: long sums and products here are in float64."""
+    widened = reducer_name in ("sum", "add", "prod") and dtypes.is_float(dtype)
+    return dtypes.to_numpy("float64" if widened else dtype)
 
 
 def _tiles(shape: Sequence[int], groups: Sequence[Sequence[int]]) -> Iterator[Tile]:
@@ -57,11 +106,14 @@ def _tiles(shape: Sequence[int], groups: Sequence[Sequence[int]]) -> Iterator[Ti
         for dim in group:
             others = math.prod(steps[other] for other in group if other != dim)
             steps[dim] = max(1, min(steps[dim], _TILE_POINTS // others))
-    cuts = [
-        [slice(start, min(start + step, extent)) for start in range(0, extent, step)]
-        for extent, step in zip(shape, steps, strict=True)
-    ]
-    return itertools.product(*cuts)
+    # A range from bad data can have more tiles than would fit in a list.
+    counts = [-(-extent // step) for extent, step in zip(shape, steps, strict=True)]
+    for number in range(math.prod(counts)):
+        cuts = []
+        for dim in reversed(range(len(shape))):
+            number, position = divmod(number, counts[dim])
+            cuts.append(slice(position * steps[dim], min((position + 1) * steps[dim], shape[dim])))
+        yield tuple(reversed(cuts))
 
 
 def _shape_of(tile: Tile) -> tuple[int, ...]:
@@ -81,27 +133,31 @@ def _factors(product: Expr) -> list[Expr]:
 
 
 class _Stage:
-    """One operation. Its grid has a dimension for each spatial axis, then each reduction axis."""
+    """One operation. Its grid has a dimension for each spatial axis, then each reduction axis.
 
-    def __init__(self, op: ComputeOp, known: Bindings) -> None:
+    The first `fixed` axes have their values in `known`, and no dimension.
+    """
+
+    def __init__(self, op: ComputeOp, known: Bindings, fixed: int = 0) -> None:
         self._op = op
         self._known = known
-        self._axes = [*op.axis, *op.reduce_axis]
-        self._rank = len(op.axis)
+        self._axes = [*op.axis[fixed:], *op.reduce_axis]
+        self._rank = len(op.axis) - fixed
         self._spatial = range(self._rank)
-        self._shape = [int(self._at(known, axis.extent)) for axis in op.axis]
+        self._shape = [int(self._at(known, axis.extent)) for axis in op.axis[fixed:]]
+        self._is_ragged = any(axis.depends_on_data for axis in op.reduce_axis)
 
-    def _at(self, values: Bindings, expr: Expr) -> Array:
-        return evaluate_on_grid([expr], values, self._op.places)[0]
+    def _at(self, values: Bindings, expr: Expr, wanted: Array = EVERYWHERE) -> Array:
+        return evaluate_on_grid([expr], values, self._op.places, wanted)[0]
 
     def _points(self, tile: Tile) -> tuple[dict[Buffer | Var, Array], Array]:
         """The values, with those of the first axes on a tile, and which points are in range."""
         values = dict(self._known)
-        in_range = np.ones((), bool)
+        in_range = EVERYWHERE
         for dim, (axis, cut) in enumerate(zip(self._axes, tile)):
             offsets = np.arange(cut.start, cut.stop).reshape(-1, *[1] * (len(tile) - dim - 1))
-            values[axis.index] = self._at(values, axis.start) + offsets
-            inside = offsets < self._at(values, axis.extent)
+            values[axis.index] = self._at(values, axis.start, in_range) + offsets
+            inside = offsets < self._at(values, axis.extent, in_range)
             in_range = in_range if inside.all() else in_range & inside
         return values, in_range
 
@@ -112,12 +168,46 @@ class _Stage:
             return outputs
         results = {}
         if op.reduction is not None:
-            results = dict(zip(op.reduction.results, self._reduce(op.reduction), strict=True))
+            fold = self._reduce if op.scanned_axis is None else self._scan
+            for var, total in zip(op.reduction.results, fold(op.reduction), strict=True):
+                results[var] = apply_operator("cast", [total], var.dtype)
         for tile in _tiles(self._shape, [self._spatial]):
             values = self._points(tile)[0] | {var: array[tile] for var, array in results.items()}
             for output, value in zip(outputs, evaluate_on_grid(op.formulas, values, op.places)):
                 output[tile] = value
         return outputs
+
+    def update(self, op: UpdateOp) -> Array:
+        base = self._known[op.base]
+        result = base.astype(_accumulator_type(op.mode, op.base.dtype), order="C")
+        for tile in _tiles(self._shape, [self._spatial]):
+            values = self._points(tile)[0]
+            counted = np.broadcast_to(self._at(values, op.condition), _shape_of(tile))
+            roots = [op.target, *op.formulas, *op.target.args]
+            places = {op.target: op.span, **op.places} if op.span else op.places
+            _, *arrays = evaluate_on_grid(roots, values, places, counted, written=op.target)
+            new, *subscripts = (np.broadcast_to(array, counted.shape)[counted] for array in arrays)
+            offsets = np.zeros(new.shape, np.int64)
+            for subscript, extent in zip(subscripts, base.shape, strict=True):
+                offsets = offsets * extent + subscript
+            if op.mode == "set":
+                result.reshape(-1)[offsets] = new
+            else:
+                _UFUNCS[op.mode].at(result.reshape(-1), offsets, new.astype(result.dtype))
+        return result.astype(base.dtype, copy=False)
+
+    def _scan(self, reduction: Reduction) -> list[Array]:
+        reducer, (source,) = reduction.reducer, reduction.sources
+        terms = np.empty(self._shape, _accumulator_type(reducer.name, source.dtype))
+        identity = self._at({}, reducer.identity[0])
+        for tile in _tiles(self._shape, [self._spatial]):
+            values = self._points(tile)[0]
+            counted = self._at(values, reduction.condition)
+            terms[tile] = np.where(counted, self._at(values, source, counted), identity)
+        dim = [axis.kind for axis in self._axes].index("scan")
+        in_order = np.flip(terms, dim) if reduction.reverse else terms
+        in_order[...] = _UFUNCS[reducer.name].accumulate(in_order, dim, terms.dtype)
+        return [terms]
 
     def _longest_ranges(self) -> list[int]:
         """The shape of a grid that holds every point of the operation."""
@@ -127,23 +217,24 @@ class _Stage:
             for earlier in reversed(self._axes[: len(shape)]):
                 if earlier.index in needed:
                     needed |= earlier.start.variables
+            if self._is_ragged:
+                needed = {each.index for each in self._axes}
             spanned = [n if a.index in needed else min(n, 1) for a, n in zip(self._axes, shape)]
-            extents = (
-                int(self._at(self._points(tile)[0], axis.extent).max())
-                for tile in _tiles(spanned, [range(len(shape))])
-            )
-            shape.append(max([0, *extents]))
+            longest = 0
+            for tile in _tiles(spanned, [range(len(shape))]):
+                values, in_range = self._points(tile)
+                wanted = in_range if self._is_ragged else EVERYWHERE
+                extents = np.where(wanted, self._at(values, axis.extent, wanted), 0)
+                longest = max(longest, int(extents.max()))
+            shape.append(longest)
         return shape
 
     def _reduce(self, reduction: Reduction) -> list[Array]:
         reducer, shape = reduction.reducer, self._longest_ranges()
-        # Rounding errors are the kernel's to make: long sums here are in float64.
-        widened = reducer.builtin and reducer.name in ("sum", "prod")
-        types = [
-            "float64" if widened and dtypes.is_float(var.dtype) else var.dtype
-            for var in reduction.results
+        name = reducer.name if reducer.builtin else ""
+        totals = [
+            np.empty(self._shape, _accumulator_type(name, var.dtype)) for var in reduction.results
         ]
-        totals = [np.empty(self._shape, dtypes.to_numpy(dtype)) for dtype in types]
         for tile in _tiles(self._shape, [self._spatial]):
             starts = reduction.init or reducer.identity
             values = evaluate_on_grid(starts, self._points(tile)[0], self._op.places)
@@ -157,10 +248,7 @@ class _Stage:
             totals[0] += sums
         else:
             self._fold(reduction, shape, totals)
-        return [
-            apply_operator("cast", [total], var.dtype)
-            for total, var in zip(totals, reduction.results, strict=True)
-        ]
+        return totals
 
     def _is_a_contraction(self, reduction: Reduction) -> bool:
         """Whether it is a plain sum of products over a box, which `einsum` can do."""
@@ -205,8 +293,10 @@ class _Stage:
     def _fold(self, reduction: Reduction, shape: Sequence[int], totals: Sequence[Array]) -> None:
         reducer, places = reduction.reducer, self._op.places
         reduced = range(self._rank, len(shape))
-        # A user's reducer goes step by step, so each step should cover many elements.
-        order = [*self._spatial, *reduced] if reducer.builtin else [*reduced, *self._spatial]
+        # A user's reducer goes step by step, so each step should cover many elements. Ranges from
+        # data advance together, so that one that overruns its tensor does so early.
+        stepwise = self._is_ragged or not reducer.builtin
+        order = [*reduced, *self._spatial] if stepwise else [*self._spatial, *reduced]
         for tile in _tiles(shape, [order]):
             values, counted = self._points(tile)
             counted = counted & evaluate_on_grid([reduction.condition], values, places, counted)[0]

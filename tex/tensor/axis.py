@@ -5,7 +5,7 @@ from __future__ import annotations
 from typing import Literal, NamedTuple
 
 from tex.ir.expr import ZERO, Expr, Var
-from tex.tensor.values import Value, public_extent
+from tex.tensor.values import Value, is_free_of_data, public_extent
 
 AxisKind = Literal["spatial", "reduce", "scan", "thread"]
 
@@ -77,6 +77,16 @@ class Axis(Value):
     def dom(self) -> Range | None:
         """Its range, unless it is a thread axis without one."""
         return Range(public_extent(self.start), public_extent(self.extent)) if self.sized else None
+
+    def over(self, start: Expr, extent: Expr) -> Axis:
+        """The same index over this range; the axis itself if that is its own."""
+        same = start is self.start and extent is self.extent
+        return self if same else Axis(self.index, extent, self.kind, start)
+
+    @property
+    def depends_on_data(self) -> bool:
+        """Whether its range involves more than indices and sizes."""
+        return not (is_free_of_data(self.start) and is_free_of_data(self.extent))
 
     def __eq__(self, other: object) -> Value:  # type: ignore[override]
         condition = super().__eq__(other)

@@ -25,7 +25,8 @@ from tex.tensor.values import Variable, as_value
 _INDEX_TYPES = ("int32", "int64")
 
 
-def _checked_name(name: object) -> str:
+def checked_name(name: object) -> str:
+    """The name that a user gave, if it can be one."""
     if not isinstance(name, str) or not name:
         raise mistake(f"a name must be a string that is not empty, but got {name!r}")
     return name
@@ -34,27 +35,27 @@ def _checked_name(name: object) -> str:
 def var(name: str = "tindex", dtype: Any = "int32") -> Variable:
     """A scalar that a call supplies. One of type int32 or int64 is exact, and can be a size."""
     element = type_named(dtype)
-    return Variable(_checked_name(name), element, is_index=element in _INDEX_TYPES)
+    return Variable(checked_name(name), element, is_index=element in _INDEX_TYPES)
 
 
 def size_var(name: str = "size", dtype: Any = "int32") -> Variable:
     """An exact integer that a call supplies, and that is never negative."""
     if type_named(dtype) not in _INDEX_TYPES:
         raise mistake(f"a size is int32 or int64, not {dtype}", "use te.var for other types")
-    return Variable(_checked_name(name), type_named(dtype), is_index=True, is_size=True)
+    return Variable(checked_name(name), type_named(dtype), is_index=True, is_size=True)
 
 
 def placeholder(shape: object, dtype: Any = None, name: str = "placeholder") -> Tensor:
     """An input tensor, of float32 unless `dtype` says otherwise."""
     element = type_named("float32" if dtype is None else dtype)
-    return PlaceholderOp(_checked_name(name), element, as_shape(shape), here()).output(0)
+    return PlaceholderOp(checked_name(name), element, as_shape(shape), here()).output(0)
 
 
 def reduce_axis(dom: object, name: str = "rv") -> Axis:
     """An axis to reduce over, from `dom[0]` up to but not including `dom[1]`."""
     if not isinstance(dom, tuple | list) or len(dom) != 2:
         raise mistake(f"a range is a pair (start, stop), but got {dom!r}", "write (0, n)")
-    return reduction_axis(_checked_name(name), as_bound(dom[0]), as_bound(dom[1]))
+    return reduction_axis(checked_name(name), as_bound(dom[0]), as_bound(dom[1]))
 
 
 def compute(
@@ -75,7 +76,7 @@ def compute(
     values = [as_value(each) for each in (body if isinstance(body, tuple | list) else [body])]
     if not values:
         raise mistake("`fcompute` gives no value")
-    outputs = define(_checked_name(name), axes, values).outputs
+    outputs = define(checked_name(name), axes, values).outputs
     return outputs[0] if len(outputs) == 1 else outputs
 
 

@@ -8,7 +8,7 @@ from __future__ import annotations
 import functools
 import math
 from collections.abc import Sequence
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tex.errors import Span
 from tex.ir import dtypes
@@ -27,6 +27,7 @@ from tex.tensor.values import (
 )
 
 REDUCTIONS = ("sum", "prod", "mean", "max", "min", "argmax", "argmin", "any", "all")
+SCANS = {"cumsum": "sum", "cumprod": "prod", "cummax": "max", "cummin": "min"}
 _COMBINERS = {"sum": "add", "prod": "mul", "max": "max", "min": "min", "any": "or", "all": "and"}
 
 
@@ -35,7 +36,7 @@ class Fold:
     """A reduction that has no stage yet. It is a function of the loop variables `free`.
 
     `formulas` finish it without rounding, and `kind` is its name in stage names. One that
-    `needs_an_element` is an error over an empty range.
+    `needs_an_element` is an error over an empty range. A scan runs `along` one of `free`.
     """
 
     kind: str
@@ -44,6 +45,7 @@ class Fold:
     free: tuple[Var, ...]
     needs_an_element: bool
     span: Span | None
+    along: Var | None = None
 
     @functools.cached_property
     def results(self) -> list[FoldResult]:
@@ -73,16 +75,18 @@ def folded(
     reduction: Reduction,
     finished: Sequence[Value],
     needs_an_element: bool = False,
+    along: Var | None = None,
 ) -> list[Folded]:
     """The values `finished`, which are formulas in the results of `reduction`."""
     used = {var for expr in reduction.expressions() for var in loop_variables(expr)}
+    used |= set() if along is None else {along}
     bound = {axis.index for axis in reduction.axes}
     for start in reduction.init or ():
         if not bound.isdisjoint(start.variables):
             raise mistake("`init` cannot use an index that the reduction runs over")
     free = tuple(sorted(used - bound, key=lambda var: var.serial))
     formulas = tuple(value.expr for value in finished)
-    fold = Fold(kind, reduction, formulas, free, needs_an_element, here())
+    fold = Fold(kind, reduction, formulas, free, needs_an_element, here(), along)
     return [Folded(result, value.dtype) for result, value in zip(fold.results, finished)]
 
 
@@ -160,10 +164,7 @@ def reduce_over(
     value = as_value(operand)
     if kind == "mean":
         return _mean(value, axes, where, init)
-    if kind in ("any", "all"):
-        value = value.astype(BOOL)
-    elif value.dtype == BOOL and kind not in ("max", "min"):
-        value = value.astype("int32")
+    value = _as_term(kind, value)
     starts = [] if init is None else [as_condition(init) if kind in ("any", "all") else init]
     dtype = type_of([value, *map(as_value, starts)])
     sources = [value.converted(dtype)]
@@ -178,6 +179,21 @@ def reduce_over(
     return folded(kind, reduction, [Value(reduction.results[0], dtype)], needs_an_element)[0]
 
 
+def scan_along(kind: str, operand: object, axis: Axis, reverse: bool) -> Value:
+    """The inclusive scan `kind`, one of `SCANS`, along a spatial axis."""
+    value = _as_term(SCANS[kind], as_value(operand))
+    source = value.converted(value.dtype)
+    reduction = reduction_of(builtin_reducer(SCANS[kind], source.dtype), (), [source], None, None)
+    total = Value(reduction.results[0], value.dtype)
+    return folded(kind, replace(reduction, reverse=reverse), [total], along=axis.index)[0]
+
+
+def _as_term(kind: str, value: Value) -> Value:
+    if kind in ("any", "all"):
+        return value.astype(BOOL)
+    return value.astype("int32") if value.dtype == BOOL and kind not in ("max", "min") else value
+
+
 def _mean(value: Value, axes: Sequence[Axis], where: Operand | None, init: Operand | None) -> Value:
     if init is not None:
         raise mistake("`mean` takes no `init`", "divide a `sum` that has one")
@@ -185,7 +201,7 @@ def _mean(value: Value, axes: Sequence[Axis], where: Operand | None, init: Opera
     source = value.converted(dtype)
     reduction = reduction_of(builtin_reducer("sum", source.dtype), axes, [source], where, None)
     (total,) = reduction.results
-    if where is None and _is_a_box(axes):
+    if where is None and _is_a_box(axes) and not any(axis.depends_on_data for axis in axes):
         count = product(
             apply("max", axis.extent, 0) if loop_variables(axis.extent) else axis.extent
             for axis in axes

@@ -34,9 +34,10 @@ def nonempty_requirements(
         least = extreme_of(axis.extent, around, guard, upper=False)
         subject = f"`{fold.kind}` over `{axis.name}`"
         if least is None or (on_sizes is TRUE and _is_zero_or_less(least)):
-            verb = "can be" if loop_variables(axis.extent) else "is"
+            verb = "can be" if loop_variables(axis.extent) or axis.depends_on_data else "is"
             raise SourceError(f"the range of {subject} {verb} empty", fold.span, _HINT)
-        analyzer = Analyzer(sizes_in(each.extent for each in (*around, axis)))
+        extents = (each.extent for each in (*around, axis) if is_free_of_data(each.extent))
+        analyzer = Analyzer(sizes_in(extents))
         condition = analyzer.simplify(any_of([least > 0, unused]))
         if condition is not TRUE and not analyzer.assuming(on_sizes).proves(least > 0):
             message = f"the range of {subject} is empty unless {format_expr(least)} > 0; {_HINT}"

@@ -59,14 +59,9 @@ class Reduction:
 
     def mapped(self, change: Callable[[Expr], Expr]) -> Reduction:
         """With every expression changed. An axis is replaced only if its range changes."""
-        axes = []
-        for axis in self.axes:
-            start, extent = change(axis.start), change(axis.extent)
-            same = start is axis.start and extent is axis.extent
-            axes.append(axis if same else Axis(axis.index, extent, axis.kind, start))
         return replace(
             self,
-            axes=tuple(axes),
+            axes=tuple(axis.over(change(axis.start), change(axis.extent)) for axis in self.axes),
             sources=tuple(map(change, self.sources)),
             condition=change(self.condition),
             init=None if self.init is None else tuple(map(change, self.init)),
@@ -90,8 +85,10 @@ class ComputeOp(Operation):
         span: Span | None = None,
         places: Mapping[Load, Span] | None = None,
         requirements: Sequence[Requirement] = (),
+        previous: Tensor | None = None,
     ) -> None:
         super().__init__(name, span)
+        self.previous = previous
         self.axis = list(axis)
         self.formulas = tuple(formulas)
         self.reduction = reduction
@@ -139,7 +136,7 @@ class UpdateOp(ComputeOp):
         span: Span | None = None,
         places: Mapping[Load, Span] | None = None,
     ) -> None:
-        super().__init__(name, axis, [value], None, span, places)
+        super().__init__(name, axis, [value], None, span, places, previous=base)
         self.base = base
         self.target = Load(base, subscripts)
         self.mode = mode

@@ -43,3 +43,11 @@ class Program:
     def operations(self) -> list[Operation]:
         """Those that the outputs need, placeholders included, each after its inputs."""
         return in_dependence_order(tensor.op for tensor in self.outputs)
+
+    @cached_property
+    def latest_tensors(self) -> list[Tensor]:
+        """The parameters and all that the operations give; of an updated one, its last version."""
+        tensors = [each for each in self.signature.parameters if isinstance(each, Tensor)]
+        tensors += [tensor for op in self.operations for tensor in op.outputs]
+        superseded = {op.previous for op in self.operations}
+        return [tensor for tensor in dict.fromkeys(tensors) if tensor not in superseded]

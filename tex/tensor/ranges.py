@@ -19,22 +19,21 @@ def sizes_in(expressions: Iterable[Expr]) -> list[Var]:
 
 
 def as_bound(operand: object, role: str = "the bound of a range") -> Expr:
-    """An integer in indices and sizes. A whole float stands for its integer."""
+    """An integer as an index. A whole float stands for its integer."""
     if isinstance(operand, float) and operand.is_integer():
         operand = int(operand)
-    expr = as_subscript(operand, role)
-    if not is_free_of_data(expr):
-        raise mistake(
-            f"{role} cannot depend on data",
-            "use sizes (a parameter can have the type `size`), or run over the whole range "
-            "and leave out terms with a condition",
-        )
-    return expr
+    return as_subscript(operand, role)
 
 
 def as_size(operand: object, role: str = "an extent") -> Expr:
     """An integer in sizes alone."""
     expr = as_bound(operand, role)
+    if not is_free_of_data(expr):
+        raise mistake(
+            f"{role} cannot depend on data",
+            "use sizes (a parameter can have the type `size`), or run over the whole range "
+            "and leave out elements with a condition",
+        )
     if indices := loop_variables(expr):
         name = min(var.name for var in indices)
         raise mistake(f"{role} cannot depend on the index `{name}`", "use only sizes here")
@@ -66,6 +65,11 @@ def clamped(extent: Expr) -> Expr:
     return Analyzer(sizes_in([extent])).simplify(apply("max", extent, 0))
 
 
+def same_extent(left: Expr, right: Expr) -> bool:
+    """Whether two extents are known to be equal."""
+    return left is right or Analyzer(sizes_in([left, right])).equal(clamped(left), clamped(right))
+
+
 def spatial_axis(name: str, extent: Expr) -> Axis:
     """A new axis over an extent that is known not to be negative."""
     return Axis(LoopVar(name), extent)
@@ -74,9 +78,8 @@ def spatial_axis(name: str, extent: Expr) -> Axis:
 def reduction_axis(name: str, start: Expr, stop: Expr) -> Axis:
     """A new axis for `start <= index < stop`."""
     extent = Analyzer().simplify(stop - start) if start is not ZERO else stop
-    return Axis(
-        LoopVar(name), extent if loop_variables(extent) else clamped(extent), "reduce", start
-    )
+    in_sizes = is_free_of_data(extent) and not loop_variables(extent)
+    return Axis(LoopVar(name), clamped(extent) if in_sizes else extent, "reduce", start)
 
 
 def within(axes: Sequence[Axis], guard: Expr = TRUE, about: Iterable[Expr] = ()) -> Analyzer:
@@ -85,7 +88,7 @@ def within(axes: Sequence[Axis], guard: Expr = TRUE, about: Iterable[Expr] = ())
     The variables of their ranges, and those in the extents `about`, are sizes.
     """
     ranges = [limit for axis in axes for limit in (axis.start, axis.extent)]
-    analyzer = Analyzer(sizes_in([*ranges, *about]))
+    analyzer = Analyzer(sizes_in(filter(is_free_of_data, [*ranges, *about])))
     for axis in axes:
         analyzer = analyzer.with_range(axis.index, axis.start, axis.extent)
     return analyzer.assuming(guard)
@@ -93,8 +96,11 @@ def within(axes: Sequence[Axis], guard: Expr = TRUE, about: Iterable[Expr] = ())
 
 def extreme_of(index: Expr, axes: Sequence[Axis], guard: Expr, upper: bool) -> Expr | None:
     """A bound in sizes on what `index` can be inside `axes`, if one is found."""
+    if not is_free_of_data(index):
+        return None
     if not loop_variables(index):
         return index
     analyzer = within(axes, guard, [index])
     limit = bound(analyzer, analyzer.poly(index), {axis.index for axis in axes}, upper)
-    return None if limit is None else analyzer.render(limit)
+    extreme = None if limit is None else analyzer.render(limit)
+    return extreme if extreme is not None and is_free_of_data(extreme) else None

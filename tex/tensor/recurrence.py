@@ -6,6 +6,7 @@ from collections.abc import Sequence
 from functools import cached_property
 
 from tex.errors import Span
+from tex.ir.function import Requirement
 from tex.tensor.axis import Axis
 from tex.tensor.program import in_dependence_order
 from tex.tensor.tensor import Operation, Tensor
@@ -26,8 +27,10 @@ class RecurrenceOp(Operation):
         update: Sequence[Tensor],
         states: Sequence[Tensor],
         span: Span | None = None,
+        requirements: Sequence[Requirement] = (),
     ) -> None:
         super().__init__(name, span)
+        self.requirements = tuple(requirements)
         self.scan_axis = scan_axis
         self.init, self.update, self.states = list(init), list(update), list(states)
         several = len(states) > 1

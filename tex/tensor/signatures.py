@@ -4,23 +4,26 @@ from __future__ import annotations
 
 import numbers
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import replace
 
 from tex.arith.analyzer import Analyzer
-from tex.errors import ArgumentError, InternalError, SourceError
+from tex.errors import ArgumentError, SourceError
 from tex.ir.dtypes import Number
-from tex.ir.expr import FALSE, TRUE, Buffer, Const, Expr, Load, Var, constant_of
+from tex.ir.expr import FALSE, HARDWARE_INDICES, TRUE, Buffer, Const, Expr, Var, constant_of
 from tex.ir.function import Requirement, Signature
 from tex.ir.printer import format_expr
-from tex.tensor.axis import Axis
+from tex.ir.stmt import For, Let, ThreadExtent
+from tex.ir.visit import walk
 from tex.tensor.copying import Copier
+from tex.tensor.extern import ExternOp
+from tex.tensor.operation_copies import OperationCopier
 from tex.tensor.operations import ComputeOp
 from tex.tensor.places import did_you_mean, here
 from tex.tensor.program import Program, in_dependence_order
 from tex.tensor.ranges import sizes_in
+from tex.tensor.recurrence import RecurrenceOp
 from tex.tensor.subscripts import check_subscripts
 from tex.tensor.tensor import Operation, PlaceholderOp, Tensor
-from tex.tensor.values import Value, Variable
+from tex.tensor.values import Value, Variable, is_free_of_data
 
 
 def assemble(
@@ -34,6 +37,7 @@ def assemble(
     tensors = [parameter for parameter in parameters if isinstance(parameter, Tensor)]
     outputs = tuple(tensor for tensor in tensors if not isinstance(tensor.op, PlaceholderOp))
     operations = in_dependence_order(tensor.op for tensor in tensors)
+    _check_recurrences(operations, tensors)
     sizes = sizes_in([*declared_sizes, *(e for op in operations for e in _ranges_of(op))])
     needs: dict[Expr, Requirement] = {}
     for requirement in (*requirements, *(r for op in operations for r in op.requirements)):
@@ -49,15 +53,49 @@ def assemble(
     return program
 
 
+def _check_recurrences(operations: Sequence[Operation], parameters: Sequence[Tensor]) -> None:
+    """Refuses a use of a recurrence's states or cell from outside: they exist only row by row."""
+    owners: dict[Operation, Operation] = {}
+    for op in operations:
+        if isinstance(op, RecurrenceOp):
+            owners.update(dict.fromkeys([*op.cell, *(state.op for state in op.states)], op))
+    if not owners:
+        return
+    uses: list[tuple[Tensor, Operation | None]] = [(tensor, None) for tensor in parameters]
+    uses += [(tensor, op) for op in operations for tensor in op.input_tensors]
+    for tensor, reader in uses:
+        owner = owners.get(tensor.op)
+        if owner is not None and (reader is None or owners.get(reader, reader) is not owner):
+            use = "be an argument" if reader is None else f"be read by `{reader.name}`"
+            message = f"`{tensor.name}` exists only inside `{owner.name}`, so it cannot {use}"
+            raise _refusal(message, "use the result of te.scan", reader or tensor.op)
+
+
+def _states_in(operations: Iterable[Operation]) -> set[Tensor]:
+    return {state for op in operations if isinstance(op, RecurrenceOp) for state in op.states}
+
+
 def _ranges_of(op: Operation) -> list[Expr]:
-    reduced = op.reduce_axis if isinstance(op, ComputeOp) else []
-    return [*op.output(0).extents, *(e for axis in reduced for e in (axis.start, axis.extent))]
+    """Its extents and limits, as far as they depend on indices and sizes alone."""
+    axes = [*op.axis, *op.reduce_axis] if isinstance(op, ComputeOp) else []
+    limits = (limit for axis in axes for limit in (axis.start, axis.extent))
+    extents = [extent for tensor in op.outputs for extent in tensor.extents]
+    return [*extents, *filter(is_free_of_data, limits)]
 
 
 def _scalars_of(op: Operation) -> list[Var]:
     """The variables that a call must give values to, for the sake of `op`."""
-    own = op.reduction.results if isinstance(op, ComputeOp) and op.reduction else ()
+    own = _bound_in(op)
     return [var for var in sizes_in([*_ranges_of(op), *op.expressions()]) if var not in own]
+
+
+def _bound_in(op: Operation) -> set[Expr]:
+    if isinstance(op, ExternOp):
+        local = (stmt.var for stmt in walk(op.body) if isinstance(stmt, For | Let | ThreadExtent))
+        buffers = (*op.input_buffers, *op.output_buffers)
+        strides = {stride for buffer in buffers for stride in buffer.strides or ()}
+        return {*local, *HARDWARE_INDICES.values(), *strides - _carried_by(op.outputs)}
+    return set(op.reduction.results) if isinstance(op, ComputeOp) and op.reduction else set()
 
 
 def _carried_by(tensors: Iterable[Tensor]) -> set[Var]:
@@ -98,8 +136,9 @@ def program_of(
     tensors = [parameter for parameter in listed if isinstance(parameter, Tensor)]
     if all(isinstance(tensor.op, PlaceholderOp) for tensor in tensors):
         raise _refusal("none of the arguments is computed", "list the outputs too")
-    known = seen | _carried_by(tensors)
-    for op in in_dependence_order(tensor.op for tensor in tensors):
+    operations = in_dependence_order(tensor.op for tensor in tensors)
+    known = seen | _carried_by(tensors) | _states_in(operations)
+    for op in operations:
         needed = op.outputs if isinstance(op, PlaceholderOp) else _scalars_of(op)
         for missing in needed:
             if missing not in known:
@@ -122,7 +161,8 @@ def _check_roles(inputs: Sequence[Tensor | Var], outputs: Sequence[object]) -> N
 def default_program(name: str, outputs: Sequence[Operation]) -> Program:
     """The program of `outputs`: it takes placeholders, then scalars, each in order of age."""
     operations = in_dependence_order(outputs)
-    placeholders = (op for op in operations if isinstance(op, PlaceholderOp))
+    states = {state.op for state in _states_in(operations)}
+    placeholders = (op for op in operations if isinstance(op, PlaceholderOp) and op not in states)
     inputs = [op.output(0) for op in sorted(placeholders, key=lambda op: op.serial)]
     carried = _carried_by(inputs)
     scalars = sizes_in(var for op in operations for var in _scalars_of(op) if var not in carried)
@@ -142,8 +182,11 @@ def specialized(program: Program, sizes: Mapping[str, int]) -> Program:
         if analyzer.simplify(copy(requirement.condition)) is FALSE:
             raise SourceError(requirement.message, requirement.span)
     tensors = [parameter for parameter in signature.parameters if isinstance(parameter, Tensor)]
+    copier = OperationCopier(copy, analyzer)
     for op in in_dependence_order(tensor.op for tensor in tensors):
-        copy.tensors.update(zip(op.outputs, _copy_operation(op, copy, analyzer).outputs))
+        if isinstance(op, PlaceholderOp):
+            _check_dimensions(op, copy)
+        copier.enter(op)
     return assemble(
         signature.name,
         [
@@ -153,7 +196,7 @@ def specialized(program: Program, sizes: Mapping[str, int]) -> Program:
         ],
         [size for size in signature.sizes if size not in values],
         {var: number for var, number in signature.defaults.items() if var not in values},
-        [_copy_requirement(each, copy, analyzer) for each in signature.requirements],
+        copier.requirements(signature.requirements),
     )
 
 
@@ -171,27 +214,8 @@ def _size_values(signature: Signature, sizes: Mapping[str, int]) -> dict[Var, Ex
     return {size: Const(int(sizes[size.name])) for size in signature.sizes if size.name in sizes}
 
 
-def _copy_requirement(requirement: Requirement, copy: Copier, analyzer: Analyzer) -> Requirement:
-    return replace(requirement, condition=analyzer.simplify(copy(requirement.condition)))
-
-
-def _copy_operation(op: Operation, copy: Copier, analyzer: Analyzer) -> Operation:
-    if isinstance(op, PlaceholderOp):
-        tensor = op.output(0)
-        for extent in tensor.extents:
-            if (constant_of(copy(extent)) or 0) < 0:
-                message = f"these sizes make `{op.name}`'s dimension {format_expr(extent)} negative"
-                raise _refusal(message, "give larger sizes", op)
-        return PlaceholderOp(op.name, tensor.dtype, list(map(copy, tensor.extents)), op.span)
-    if not isinstance(op, ComputeOp):
-        raise InternalError(f"cannot fix the sizes of {op!r}")
-    reads = {copy(load): span for load, span in op.places.items()}
-    return ComputeOp(
-        op.name,
-        [Axis(axis.index, copy(axis.extent)) for axis in op.axis],
-        list(map(copy, op.formulas)),
-        op.reduction and op.reduction.mapped(copy),
-        op.span,
-        {load: span for load, span in reads.items() if isinstance(load, Load)},
-        [_copy_requirement(each, copy, analyzer) for each in op.requirements],
-    )
+def _check_dimensions(op: PlaceholderOp, copy: Copier) -> None:
+    for extent in op.output(0).extents:
+        if (constant_of(copy(extent)) or 0) < 0:
+            message = f"these sizes make `{op.name}`'s dimension {format_expr(extent)} negative"
+            raise _refusal(message, "give larger sizes", op)

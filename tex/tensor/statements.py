@@ -8,8 +8,9 @@ from dataclasses import dataclass, field, replace
 
 from tex.arith.analyzer import negation
 from tex.errors import SourceError, Span
-from tex.ir.expr import TRUE, Expr, Load, Op, Var, all_of, apply, cast, select
+from tex.ir.expr import TRUE, ZERO, Expr, Load, Op, Var, all_of, apply, cast, conjuncts, select
 from tex.ir.visit import loads_in, post_order, substitute
+from tex.tensor.accesses import guarded_loads
 from tex.tensor.axis import Axis, LoopVar, loop_variables
 from tex.tensor.copying import Copier, rebuilt
 from tex.tensor.folds import Fold, Folded, FoldResult
@@ -19,7 +20,7 @@ from tex.tensor.places import here, mistake
 from tex.tensor.ranges import clamped, extreme_of, spatial_axis, within
 from tex.tensor.tensor import Tensor
 from tex.tensor.trampoline import Steps, run_steps
-from tex.tensor.values import Value
+from tex.tensor.values import Value, is_free_of_data
 
 
 def define(name: str, axes: Sequence[Axis], values: Sequence[Value]) -> ComputeOp:
@@ -38,9 +39,19 @@ def define(name: str, axes: Sequence[Axis], values: Sequence[Value]) -> ComputeO
             for result, value in zip(results, values, strict=True)
         ]
         statement = _Statement(name, fold.reduction.expressions())
+        axes = _scanning(axes, fold.along)
         return run_steps(statement.reduction_stage(name, fold, axes, fold.reduction, formulas))
     formulas = [value.stored() for value in values]
     return run_steps(_Statement(name, formulas).plain_stage(axes, formulas))
+
+
+def with_stages(
+    name: str, axes: Sequence[Axis], condition: Expr, guarded: Sequence[Expr]
+) -> tuple[Expr, list[Expr]]:
+    """A condition and what it guards, with a stage for each reduction in the statement `name`."""
+    statement, scope = _Statement(name, [*guarded, condition]), _Scope(axes, TRUE)
+    (condition,) = run_steps(statement.resolve_all([condition], scope))
+    return condition, run_steps(statement.resolve_all(guarded, scope.under(condition)))
 
 
 def _folds_in(roots: Iterable[Expr]) -> list[Fold]:
@@ -87,8 +98,8 @@ class _Statement:
         return f"{self._name}.{fold.kind}{self._counts[fold.kind] - 1}"
 
     def plain_stage(self, axes: Sequence[Axis], formulas: Sequence[Expr]) -> Steps[ComputeOp]:
-        resolved = yield self._resolve_all(formulas, _Scope(axes, TRUE))
-        return ComputeOp(self._name, axes, resolved, None, here(), _places(resolved))
+        resolved = yield self.resolve_all(formulas, _Scope(axes, TRUE))
+        return ComputeOp(self._name, axes, resolved, None, here(), places_of(resolved))
 
     def reduction_stage(
         self,
@@ -101,21 +112,29 @@ class _Statement:
     ) -> Steps[ComputeOp]:
         needs = nonempty_requirements(fold, axes, reduction.axes, guard)
         requirements = list(needs) if fold.needs_an_element else []
-        inside = _Scope([*axes, *reduction.axes], guard)
-        (condition,) = yield self._resolve_all([reduction.condition], inside)
-        sources = yield self._resolve_all(reduction.sources, inside.under(condition))
+        ranged: list[Axis] = []
+        for axis in reduction.axes:
+            limits = [axis.start, axis.extent]
+            limits = yield self.resolve_all(limits, _Scope([*axes, *ranged], guard))
+            # A range is found before the condition is tested, so its reads need their own guard.
+            ranged.append(axis.over(*(e if e.pure else select(guard, e, ZERO) for e in limits)))
+        inside = _Scope([*axes, *ranged], guard)
+        (condition,) = yield self.resolve_all([reduction.condition], inside)
+        sources = yield self.resolve_all(reduction.sources, inside.under(condition))
         init = None
         if reduction.init is not None:
-            starts = yield self._resolve_all(reduction.init, _Scope(axes, guard))
+            starts = yield self.resolve_all(reduction.init, _Scope(axes, guard))
             pairs = zip(starts, reduction.reducer.identity, strict=True)
             init = tuple(a if a.pure else select(guard, a, identity) for a, identity in pairs)
         condition = apply("and", guard, condition)
-        reduction = replace(reduction, sources=tuple(sources), condition=condition, init=init)
+        reduction = replace(
+            reduction, axes=tuple(ranged), sources=tuple(sources), condition=condition, init=init
+        )
         span = here() if name == self._name else fold.span
-        places = _places(reduction.expressions())
+        places = places_of(reduction.expressions())
         return ComputeOp(name, axes, formulas, reduction, span, places, requirements)
 
-    def _resolve_all(self, roots: Sequence[Expr], scope: _Scope) -> Steps[list[Expr]]:
+    def resolve_all(self, roots: Sequence[Expr], scope: _Scope) -> Steps[list[Expr]]:
         if self._counts:
             self._find_reads(roots)
         resolved = []
@@ -162,14 +181,18 @@ class _Statement:
         apply_fold = Copier({**fresh, **dict(zip(fold.free, read.args, strict=True))})
         reduction = _renamed(fold.reduction.mapped(apply_fold), fresh)
 
-        guard = scope.guard
-        around = _axes_for(loop_variables(read), scope.axes)
+        enclosing, guard = _without_data(scope.axes, scope.guard, reduction)
+        along = None if fold.along is None else apply_fold(fold.along)
+        if along is not None:
+            guard = _guard_of_scan(fold, read, along, enclosing, guard)
+        around = _axes_for(loop_variables(read), enclosing)
         if not loop_variables(guard) <= {axis.index for axis in around}:
             if _is_harmless(reduction, around) and not _may_be_empty(fold, reduction, around):
                 guard = TRUE
-            around = _axes_for(loop_variables(read) | loop_variables(guard), scope.axes)
+            around = _axes_for(loop_variables(read) | loop_variables(guard), enclosing)
         axes, in_range = _box_around(around, fold)
         shift = Copier(_positions(around, axes))
+        axes = _scanning(axes, None if along is None else shift(along))
 
         name = self._names.pop(fold, None) or self._next_name(fold)
         formulas = [shift(apply_fold(formula)) for formula in fold.formulas]
@@ -184,7 +207,8 @@ def _is_lazy(node: Expr) -> bool:
     return isinstance(node, Op) and node.name in ("select", "and", "or")
 
 
-def _places(roots: Iterable[Expr]) -> dict[Load, Span]:
+def places_of(roots: Iterable[Expr]) -> dict[Load, Span]:
+    """Where the user wrote each read in `roots`."""
     return {
         load: load.buffer.read_places[load]
         for load in loads_in(roots)
@@ -195,6 +219,49 @@ def _places(roots: Iterable[Expr]) -> dict[Load, Span]:
 def _renamed(reduction: Reduction, names: Mapping[Var, Var]) -> Reduction:
     axes = (Axis(names[axis.index], axis.extent, axis.kind, axis.start) for axis in reduction.axes)
     return replace(reduction, axes=tuple(axes))
+
+
+def _scanning(axes: Sequence[Axis], along: Expr | None) -> list[Axis]:
+    return [Axis(each.index, each.extent, "scan") if each.index is along else each for each in axes]
+
+
+def _guard_of_scan(fold: Fold, read: Load, along: Expr, axes: Sequence[Axis], guard: Expr) -> Expr:
+    """The part of `guard` that is the same all along the scan, which needs every element."""
+    varying = loop_variables(along)
+    for axis in axes:
+        if not varying.isdisjoint(axis.start.variables | axis.extent.variables):
+            varying.add(axis.index)
+            if axis.index in read.variables:
+                raise SourceError(
+                    f"this `{fold.kind}` uses `{axis.name}`, whose range changes along the scan",
+                    fold.span,
+                    "compute the scan in a statement of its own",
+                )
+    return all_of(part for part in conjuncts(guard) if varying.isdisjoint(part.variables))
+
+
+def _without_data(axes: Sequence[Axis], guard: Expr, inner: Reduction) -> tuple[list[Axis], Expr]:
+    """Widens ranges from data to a dimension that `inner` reads, and narrows `guard` to match.
+
+    A tensor cannot have an extent from data, and beyond that dimension `inner` would fault.
+    """
+    covering, inside = [], []
+    for axis in axes:
+        extent = _dimension_read_by(axis.index, inner) if axis.depends_on_data else None
+        if extent is not None:
+            inside += [axis.start <= axis.index, axis.index < axis.start + axis.extent]
+        covering.append(axis if extent is None else axis.over(ZERO, extent))
+    return covering, all_of([*inside, guard])
+
+
+def _dimension_read_by(index: Var, reduction: Reduction) -> Expr | None:
+    """The extent of a dimension that `index` subscripts by itself, under no condition."""
+    for source in reduction.sources:
+        for load, guard, data_decides in guarded_loads(source, reduction.condition):
+            always = guard is TRUE and not data_decides
+            if always and isinstance(load.buffer, Tensor) and index in load.args:
+                return load.buffer.extents[load.args.index(index)]
+    return None
 
 
 def _axes_for(variables: set[Var], axes: Sequence[Axis]) -> list[Axis]:
@@ -231,7 +298,7 @@ def _box_around(axes: Sequence[Axis], fold: Fold) -> tuple[list[Axis], Expr]:
     box, inside = [], []
     for position, axis in enumerate(axes):
         extent = axis.extent
-        if loop_variables(extent):
+        if loop_variables(extent) or not is_free_of_data(extent):
             longest = extreme_of(extent, axes[:position], TRUE, upper=True)
             if longest is None:
                 raise SourceError(

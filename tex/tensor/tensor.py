@@ -96,11 +96,13 @@ class TensorSlice(Arithmetic):
 class Operation:
     """One step of a program. It is never changed once made.
 
-    `requirements` are what it needs of the sizes, and `serial` orders operations by age.
+    `requirements` are what it needs of the sizes, and `serial` orders operations by age. If it has
+    a `previous` tensor, its result is the next version of that one, and has the same name.
     """
 
     outputs: tuple[Tensor, ...]
     requirements: tuple[Requirement, ...] = ()
+    previous: Tensor | None = None
 
     def __init__(self, name: str, span: Span | None) -> None:
         self.name = name
@@ -111,9 +113,9 @@ class Operation:
         return f"{type(self).__name__}({self.name})"
 
     def _give(self, dtypes: Sequence[str], extents: Sequence[Expr]) -> None:
-        several = len(dtypes) > 1
+        name, several = self.name if self.previous is None else self.previous.name, len(dtypes) > 1
         self.outputs = tuple(
-            Tensor(self, n, f"{self.name}.v{n}" if several else self.name, dtype, extents)
+            Tensor(self, n, f"{name}.v{n}" if several else name, dtype, extents)
             for n, dtype in enumerate(dtypes)
         )
 
