@@ -9,18 +9,16 @@ from numpy.lib.stride_tricks import as_strided
 
 from tex.errors import KernelFault
 from tex.ir import dtypes
-from tex.ir.dtypes import Number
 from tex.ir.expr import Buffer, Var
 from tex.ir.function import LoopFunction, Signature
 from tex.sim.grid import Bindings, evaluate_on_grid
 from tex.sim.numpy_ops import Array
+from tex.sim.simulator import simulate
 from tex.tensor.extern import ExternOp
 
 
 def evaluate_extern(op: ExternOp, known: Bindings) -> list[Array]:
     """Runs the body on the simulator. Whatever that finds is a `KernelFault`."""
-    from tex.sim.simulator import simulate
-
     buffers = (*op.input_buffers, *op.output_buffers)
     scalars = {var: array for var, array in known.items() if isinstance(var, Var)}
     values: dict[Buffer | Var, Array] = dict(scalars.items())
@@ -30,10 +28,7 @@ def evaluate_extern(op: ExternOp, known: Bindings) -> list[Array]:
         if tensor in known:
             values[buffer][...] = known[tensor]
     signature = Signature(op.name, (*buffers, *scalars), tuple(op.output_buffers))
-    arguments: dict[Buffer | Var, Array | Number] = {
-        key: array.item() if isinstance(key, Var) else array for key, array in values.items()
-    }
-    if findings := simulate(LoopFunction(signature, op.body), arguments):
+    if findings := simulate(LoopFunction(signature, op.body), values):
         raise KernelFault(findings)
     return [values[buffer].copy() for buffer in op.output_buffers]
 
