@@ -5,7 +5,7 @@ import pytest
 import tex
 from support.running import Runner, backend_active
 
-_GPU_BACKENDS = ["cuda-on-host", pytest.param("cuda", marks=pytest.mark.gpu)]
+_GPU_BACKENDS = ["sim", "cuda-on-host", pytest.param("cuda", marks=pytest.mark.gpu)]
 
 
 def pytest_addoption(parser):

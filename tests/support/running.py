@@ -1,7 +1,9 @@
 """Runs a kernel on one of the back ends."""
 
 import contextlib
+import os
 from dataclasses import dataclass
+from unittest import mock
 
 import tex
 from support.host_gpu import gpu_on_host
@@ -13,6 +15,8 @@ def target_of(backend):
 
 def backend_active(backend):
     """A context in which `tex.cuda()` is the device that the back end stands for."""
+    if backend == "sim":
+        return mock.patch.dict(os.environ, TEX_SIMULATE="1")
     return gpu_on_host() if backend == "cuda-on-host" else contextlib.nullcontext()
 
 

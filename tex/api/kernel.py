@@ -16,6 +16,7 @@ from tex.runtime.executable import Executable
 from tex.runtime.host import CPU
 from tex.runtime.interface import Device
 from tex.runtime.nvrtc import Resources
+from tex.runtime.simulated import SIMULATED_GPU
 from tex.target import Target
 
 
@@ -112,10 +113,13 @@ class Kernel(Dispatcher):
         return variants, bind(variants.signature, arguments)
 
     def _device_for(self, arguments: Arguments) -> Device:
-        if self.target.has_threads:
+        kind = self.target.kind.name
+        if kind == "cuda":
             return devices.cuda() if arguments.device is CPU else arguments.device
+        if kind == "sim" and arguments.device is SIMULATED_GPU:
+            return SIMULATED_GPU
         if arguments.device is not CPU:
             name = self.signature.parameters[min(arguments.views)].name
-            problem = f"{name} is on {arguments.device}, but the kernel is built for cpu"
+            problem = f"{name} is on {arguments.device}, but the kernel is built for {kind}"
             raise refusal(problem, 'move the arrays to the host, or build for "cuda"')
         return CPU

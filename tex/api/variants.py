@@ -13,8 +13,9 @@ from tex.ir.function import LoopFunction, Signature
 from tex.lowering.launch_plan import plan_launches
 from tex.runtime.arguments import Binding, check_requirements, solve_strides
 from tex.runtime.calls import PreparedCall
-from tex.runtime.executable import Executable, compile_plan, index_bits_for
+from tex.runtime.executable import Executable, index_bits_for
 from tex.runtime.interface import Device
+from tex.runtime.simulated import is_simulated
 from tex.target import Target
 from tex.tensor.program import Program
 from tex.tensor.subscripts import check_subscripts_at
@@ -46,9 +47,10 @@ class Variant:
         largest = (constant_of(bound) or 0) if values is None else int(evaluate(bound, values))
         key = bits, _ = index_bits_for(self._target, largest), aliased
         if key not in self._executables:
-            self._executables[key] = compile_plan(
-                self._plan, self._target, bits, aliased, self._fast_math
-            )
+            executable = Executable(self._plan, self._target, bits, aliased, self._fast_math)
+            if not is_simulated(self._target):
+                executable.compile()
+            self._executables[key] = executable
         return self._executables[key]
 
 

@@ -15,13 +15,15 @@ from tex.runtime.arguments import Binding, check_requirements, refusal
 from tex.runtime.executable import Executable
 from tex.runtime.host import CPU
 from tex.runtime.interface import Device, Memory
-from tex.runtime.launches import Launches, word_of
+from tex.runtime.launches import Launches, check_limits, word_of
 from tex.runtime.libraries import TEX
+from tex.runtime.simulated import SIMULATED_GPU, SimulatedLaunches
 from tex.runtime.views import View, share_memory
 from tex.target import VECTOR_BYTES
 
 # Gives the code for a call in which these buffers are the same array as another.
 Compile = Callable[[frozenset[Buffer]], Executable]
+_Runner = Launches | SimulatedLaunches
 _MOST_REMEMBERED_OVERLAPS = 64
 
 
@@ -38,7 +40,7 @@ class _Overlap(NamedTuple):
     """How to run on arguments that share memory: copy these inputs, then use these launches."""
 
     copied: tuple[_Array, ...]
-    launches: Launches
+    launches: _Runner
 
 
 class PreparedCall:
@@ -96,7 +98,14 @@ class PreparedCall:
             each if isinstance(each, Buffer) or place in self._floats else None
             for place, each in sorted(by_place.items())
         ] + list(plan.workspaces)
-        self._launches = Launches(executable, device, values, self._varying)
+        self._is_simulated = executable.target.kind.name == "sim" or device is SIMULATED_GPU
+        self._launches: _Runner
+        if self._is_simulated:
+            check_limits(executable, values)
+            views = {each.buffer: each.view for each in self._arrays}
+            self._launches = SimulatedLaunches(function, values, self._varying, views)
+        else:
+            self._launches = Launches(executable, device, values, self._varying)
         given = [each for each in self._arrays if each.place < len(arguments.positions)]
         self._pairs = [
             (first, second)
@@ -151,7 +160,7 @@ class PreparedCall:
         for place, var in self._floats.items():
             words[place] = word_of(words[place], var.dtype)
 
-    def _separate(self, words: list[Any]) -> tuple[Launches, list[object]]:
+    def _separate(self, words: list[Any]) -> tuple[_Runner, list[object]]:
         """Copies the inputs that an output would overwrite. The copies must outlive the launch."""
         distances = tuple(
             distance if low < (distance := words[first] - words[second]) < high else None
@@ -193,13 +202,13 @@ class PreparedCall:
         aliased = [each.buffer for pair in shared if pair[0] not in copied for each in pair]
         return _Overlap(tuple(copied), self._launches_for(aliased))
 
-    def _launches_for(self, aliased: Collection[Buffer]) -> Launches:
-        if not aliased:
+    def _launches_for(self, aliased: Collection[Buffer]) -> _Runner:
+        if not aliased or self._is_simulated:
             return self._launches
         executable = self._compile_for(frozenset(aliased))
         return Launches(executable, self.device, self._values, self._varying)
 
-    def _run_staged(self, launches: Launches, words: list[int]) -> None:
+    def _run_staged(self, launches: _Runner, words: list[int]) -> None:
         """Each array gets a twin on the device, with the same strides and alignment."""
         host = list(words)
         twins: list[Memory] = []

@@ -9,6 +9,7 @@ from tex.errors import ArgumentError, DeviceError, caller_span
 from tex.runtime.gpu import Gpu
 from tex.runtime.host import CPU
 from tex.runtime.interface import Device
+from tex.runtime.simulated import SIMULATED_GPU, gpu_is_simulated
 from tex.target import DEFAULT_ARCH, Target
 
 # What `cuda(n)` gives. An emulator can take a GPU's place here.
@@ -37,19 +38,24 @@ def cpu(index: int = 0) -> Device:
 
 
 def cuda(index: int = 0) -> Device:
-    """The GPU of this number. Its `exist` says whether there is one."""
+    """The GPU of this number. Its `exist` says whether there is one.
+
+    Under `TEX_SIMULATE=1`, GPU 0 is the simulator.
+    """
     if not isinstance(index, int):
         raise ArgumentError(f"{index!r} is no number of a GPU", caller_span(), "use tex.cuda(0)")
+    if index == 0 and gpu_is_simulated():
+        return SIMULATED_GPU
     return GPUS.get(index) or GPUS.setdefault(index, Gpu(index))
 
 
 def device(kind: str | Target | Device, index: int = 0) -> Device | AbsentDevice:
-    """The device for a target or a name, such as "cpu", "cuda" or "cuda:1"."""
+    """The device for a target or a name like "cpu", "cuda" or "cuda:1"; "sim" is the host."""
     if isinstance(kind, Device):
         return kind
     name, _, number = str(kind).strip().split(" ")[0].partition(":")
     index = int(number) if number.isdecimal() else index
-    if name in ("cpu", "c", "llvm"):
+    if name in ("cpu", "c", "llvm", "sim"):
         return cpu(index)
     return cuda(index) if name == "cuda" else AbsentDevice(name, index)
 

@@ -9,7 +9,8 @@ from typing import Any
 from tex.errors import DeviceError, caller_span
 
 WITHOUT_GPU = (
-    'build for the target "cpu", or call the function on NumPy arrays; '
+    'set TEX_SIMULATE=1 to run GPU code on the simulator, build for the target "sim" or "cpu", '
+    "or call the function on NumPy arrays; "
     "`kernel.get_source()` and `texc emit` show the CUDA without a GPU"
 )
 _HINTS = {

@@ -5,27 +5,48 @@ from __future__ import annotations
 import ctypes
 from collections.abc import Collection
 from dataclasses import dataclass, replace
+from functools import cached_property
 
 from tex.codegen import c_source
 from tex.codegen.cuda_source import write_cuda
 from tex.codegen.emitter import Source
-from tex.errors import DeviceError, caller_span
 from tex.ir.expr import Buffer, constant_of
 from tex.ir.plan import LaunchPlan
 from tex.runtime.c_compiler import compile_c
 from tex.runtime.nvrtc import Cubin, Resources, compile_cuda
-from tex.target import Target
+from tex.target import DEFAULT_ARCH, Target
 
 
 @dataclass(frozen=True, eq=False)
 class Executable:
-    """What a device loads. `binary` is a cubin for `cuda`, and a loaded library for `cpu`."""
+    """What a device loads. It is written and compiled on demand: the simulator needs neither.
+
+    Buffers in `aliased` may be the same array as another.
+    """
 
     plan: LaunchPlan
     target: Target
     index_bits: int
-    source: Source
-    binary: Cubin | ctypes.CDLL
+    aliased: Collection[Buffer] = ()
+    fast_math: bool = False
+
+    @cached_property
+    def source(self) -> Source:
+        """C for `cpu`, and else CUDA."""
+        if not self.target.has_threads:
+            return c_source.write_c(self.plan, self.aliased)
+        return write_cuda(self.plan, self.target, self.index_bits, self.aliased)
+
+    @cached_property
+    def binary(self) -> Cubin | ctypes.CDLL:
+        """A loaded library for `cpu`, and else a cubin."""
+        if not self.target.has_threads:
+            return compile_c(self.source.text, self.fast_math)
+        return compile_cuda(self.source.text, self.target.arch or DEFAULT_ARCH, self.fast_math)
+
+    def compile(self) -> None:
+        """Compiles now, so that the build meets any failure, and not the first call."""
+        _ = self.binary
 
     @property
     def resources(self) -> dict[str, Resources]:
@@ -45,22 +66,3 @@ def index_bits_for(target: Target, index_bound: int) -> int:
     if not target.has_threads:
         return c_source.INDEX_BITS
     return 32 if index_bound < 2**31 else 64
-
-
-def compile_plan(
-    plan: LaunchPlan,
-    target: Target,
-    index_bits: int,
-    aliased: Collection[Buffer] = (),
-    fast_math: bool = False,
-) -> Executable:
-    """Writes and compiles the code. Buffers in `aliased` may be the same array as another."""
-    if target.kind.name == "cpu":
-        source = c_source.write_c(plan, aliased)
-        return Executable(plan, target, index_bits, source, compile_c(source.text, fast_math))
-    if target.kind.name != "cuda" or target.arch is None:
-        hint = 'use the target "cuda" or "cpu"'
-        raise DeviceError(f"no device runs code for the target {target}", caller_span(), hint)
-    source = write_cuda(plan, target, index_bits, aliased)
-    cubin = compile_cuda(source.text, target.arch, fast_math)
-    return Executable(plan, target, index_bits, source, cubin)

@@ -63,7 +63,8 @@ class Launches:
         self._pack = struct.Struct(f"{len(varying)}Q").pack_into
         self._pointees: list[int] = []
         values = {**values, FIRST_FAULT: number_faults(executable.plan.faults)}
-        commands = list(self._expand(executable.plan.steps, Evaluator(values)))
+        expanded = _expand(executable.plan.steps, Evaluator(values), executable.target.limits)
+        commands = [self._packed(command, evaluator) for command, evaluator in expanded]
         entries = dict(zip(executable.plan.launches, device.load(executable), strict=True))
         self._commands = [each._replace(entry=entries[each.entry]) for each in commands]
         # A launch releases the GIL while it reads its frame, so each running call takes its own.
@@ -79,26 +80,9 @@ class Launches:
         frame[1](stream)
         self._idle.append(frame)
 
-    def _expand(self, steps: Sequence[Step], evaluator: Evaluator) -> Iterator[Command]:
-        for step in steps:
-            if isinstance(step, Launch):
-                yield from self._command(step, evaluator)
-            elif isinstance(step, HostLoop):
-                first = evaluator.integer(step.start)
-                for value in range(first, first + evaluator.integer(step.extent)):
-                    inner = Evaluator({**evaluator.values, step.var: value})
-                    yield from self._expand(step.steps, inner)
-            elif evaluator(step.condition):
-                yield from self._expand(step.steps, evaluator)
-
-    def _command(self, launch: Launch, evaluator: Evaluator) -> Iterator[Command]:
-        grid = tuple(map(evaluator.integer, launch.grid))
-        block = tuple(map(evaluator.integer, launch.block))
-        if min(*grid, *block) <= 0:
-            return
+    def _packed(self, command: Command, evaluator: Evaluator) -> Command:
+        launch: Launch = command.entry
         table = len(self._pointees) * _WORD_BYTES
-        command = Command(launch, grid, block, evaluator.integer(launch.shared_bytes), table)
-        _check_limits(launch.stage, command, self._executable.target.limits)
         self._pointees += [self._places[buffer] for buffer in launch.buffers]
         for var, value in launch.scalars.items():
             if var in self._places:
@@ -109,7 +93,7 @@ class Launches:
             divisor = evaluator.integer(reciprocal.divisor)
             for word in reciprocal_of(divisor, self._executable.index_bits):
                 self._add_constant(word)
-        yield command
+        return command._replace(arguments=table)
 
     def _add_constant(self, word: int) -> None:
         self._pointees.append(len(self._words))
@@ -126,7 +110,33 @@ class Launches:
         return _Frame(words.data.cast("B"), self._device.bind(commands, faults), tables)
 
 
-def _check_limits(stage: str, command: Command, limits: Limits) -> None:
+def check_limits(executable: Executable, values: Mapping[Var, Number]) -> None:
+    """Refuses sizes at which a launch asks for more than the GPU allows."""
+    list(_expand(executable.plan.steps, Evaluator(values), executable.target.limits))
+
+
+def _expand(
+    steps: Sequence[Step], evaluator: Evaluator, limits: Limits
+) -> Iterator[tuple[Command, Evaluator]]:
+    """Each launch that has threads, in order, with the `Launch` for its entry and no arguments."""
+    for step in steps:
+        if isinstance(step, Launch):
+            grid = tuple(map(evaluator.integer, step.grid))
+            block = tuple(map(evaluator.integer, step.block))
+            if min(*grid, *block) > 0:
+                command = Command(step, grid, block, evaluator.integer(step.shared_bytes), 0)
+                _check_command(step.stage, command, limits)
+                yield command, evaluator
+        elif isinstance(step, HostLoop):
+            first = evaluator.integer(step.start)
+            for value in range(first, first + evaluator.integer(step.extent)):
+                inner = Evaluator({**evaluator.values, step.var: value})
+                yield from _expand(step.steps, inner, limits)
+        elif evaluator(step.condition):
+            yield from _expand(step.steps, evaluator, limits)
+
+
+def _check_command(stage: str, command: Command, limits: Limits) -> None:
     demands = [
         *zip((f"blocks along blockIdx.{n}" for n in "xyz"), command.grid, limits.grid, strict=True),
         ("threads in a block", math.prod(command.block), limits.threads),

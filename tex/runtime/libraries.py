@@ -16,6 +16,7 @@ from tex.runtime import devices, ndarray
 from tex.runtime.host import CPU
 from tex.runtime.interface import DEFAULT_STREAM, Device
 from tex.runtime.ndarray import NDArray
+from tex.runtime.simulated import SIMULATED_GPU
 from tex.runtime.views import View
 
 # Gives a new array and its address.
@@ -151,6 +152,9 @@ class _PyTorch(Library):
         if array.device.type not in ("cpu", "cuda"):
             raise UnusableArrayError(f"is on {array.device}", "move it to cpu or cuda")
         device = devices.cuda(array.device.index) if array.device.type == "cuda" else CPU
+        if device is SIMULATED_GPU:
+            hint = "unset it, or pass tensor.cpu()"
+            raise UnusableArrayError("is on a real GPU, but TEX_SIMULATE is set", hint)
         dtype = _checked_dtype(str(array.dtype).removeprefix("torch."))
         return View.make(dtype, array.shape, device, array.stride(), address)
 

@@ -3,7 +3,9 @@
 from __future__ import annotations
 
 import math
+import operator
 from collections.abc import Callable, Sequence
+from functools import cache
 from typing import Any
 
 import numpy as np
@@ -11,6 +13,7 @@ from numpy.typing import NDArray
 
 from tex.ir import dtypes
 from tex.ir.dtypes import Number
+from tex.ir.operators import COMPARISONS
 
 Array = NDArray[Any]
 
@@ -25,16 +28,28 @@ def array_of(value: Number | Array, dtype: str) -> Array:
 def apply_operator(name: str, operands: Sequence[Array], dtype: str) -> Array:
     """The operator `name`, with a result of `dtype`. Operands broadcast, and all are evaluated."""
     with np.errstate(all="ignore"):
-        if name == "cast":
-            return _cast(operands[0], dtype)
-        if name == "reinterpret":
-            return operands[0].view(dtypes.to_numpy(dtype))
-        return np.asarray(_MEANINGS[name](*operands)).astype(dtypes.to_numpy(dtype), copy=False)
+        return np.asarray(meaning_of(name, dtype)(*operands))
+
+
+@cache
+def meaning_of(name: str, dtype: str) -> Callable[..., Any]:
+    """`apply_operator` as a function of arrays or NumPy scalars, which does not mute warnings."""
+    result_type = dtypes.to_numpy(dtype)
+    if name in _PYTHON_OPERATORS and dtype not in dtypes.HALVES:
+        return _PYTHON_OPERATORS[name]
+    if name in ("cast", "convert"):
+        return lambda value: _cast(value, dtype)
+    if name == "loop_count":
+        return lambda value: _cast(np.ceil(value), dtype)
+    if name == "reinterpret":
+        return lambda value: value.view(result_type)
+    meaning = _MEANINGS[name]
+    return lambda *operands: np.asarray(meaning(*operands)).astype(result_type, copy=False)
 
 
 def _cast(value: Array, dtype: str) -> Array:
     target = dtypes.to_numpy(dtype)
-    if value.dtype.name in dtypes.HALVES or dtype in dtypes.HALVES:
+    if dtype in dtypes.HALVES or (value.itemsize == 2 and value.dtype.kind not in "iu"):
         value = value.astype(np.float32)
     if value.dtype.kind != "f" or not dtypes.is_integer(dtype):
         return value.astype(target)
@@ -65,6 +80,10 @@ def _in_float64(function: Callable[[Array], Any]) -> Callable[[Array], Any]:
     return lambda value: function(value.astype(np.float64))
 
 
+# On scalars these are ten times faster than the ufuncs.
+_PYTHON_OPERATORS: dict[str, Callable[..., Any]] = {
+    name: getattr(operator, name) for name in ("add", "sub", "mul", *COMPARISONS)
+}
 _SAME_NAME = "exp exp2 expm1 log log2 log1p sqrt sin cos tanh floor ceil trunc fmod isnan isinf abs"
 _MEANINGS: dict[str, Callable[..., Any]] = {
     **{name: getattr(np, name) for name in _SAME_NAME.split()},

@@ -1,0 +1,276 @@
+"""The loads, stores and atomics of a batch, with their checks."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, field
+from functools import partial
+
+import numpy as np
+
+from tex.ir.expr import Buffer
+from tex.sim.findings import Findings, Site
+from tex.sim.geometry import Geometry
+from tex.sim.history import Access, Conflict, History
+from tex.sim.instructions import Copy
+from tex.sim.intrinsics import same_bits, update_in_turn
+from tex.sim.lanes import Lanes, Registers, Value, part_of
+from tex.sim.memory import Memory
+from tex.sim.numpy_ops import Array
+from tex.sim.ordering import TIME_BITS, Clocks, Timeline
+
+
+@dataclass
+class Machine:
+    """What lasts for a whole run. `changes` counts the writes that changed a `steering` buffer."""
+
+    findings: Findings
+    memories: dict[Buffer, Memory]
+    steering: frozenset[Buffer]
+    changes: int = 0
+
+
+@dataclass
+class Launch:
+    """What the batches of one kernel share. Only the `written` buffers can have races."""
+
+    machine: Machine
+    geometry: Geometry = field(default_factory=Geometry)
+    written: frozenset[Buffer] = frozenset()
+    private: tuple[Buffer, ...] = ()
+    has_fences: bool = False
+    timeline: Timeline = field(default_factory=Timeline)
+
+    def is_per_block(self, buffer: Buffer) -> bool:
+        """Whether the threads of a block share a private buffer."""
+        return buffer.scope == "shared" and self.geometry.loop is None
+
+
+class Accesses:
+    """A read that is out of bounds or unwritten gives 0, and a write out of bounds is dropped."""
+
+    def __init__(self, launch: Launch, blocks: range, threads: Array, registers: Registers) -> None:
+        self.clocks = Clocks(launch.timeline, launch.geometry, blocks, launch.has_fences)
+        self._launch = launch
+        self._machine = launch.machine
+        self._threads = threads
+        self._block_count = len(blocks)
+        self._registers = registers
+        self._private: dict[Buffer, Memory] = {}
+        self._watched: set[Buffer] = set()
+        if launch.geometry.is_concurrent:
+            self._watched = {b for b in launch.written if b not in launch.private}
+        if launch.geometry.block_size > 1:
+            self._watched |= set(filter(launch.is_per_block, launch.private))
+
+    def reserve(self, buffer: Buffer, counts: Value, lanes: Lanes, on_host: bool) -> None:
+        """Runs an allocation: these lanes find the buffer unwritten, even if they had it before."""
+        count, memory = int(counts.max()), self._private.get(buffer)
+        if buffer not in self._launch.private:
+            if on_host or buffer not in self._machine.memories:
+                self._machine.memories[buffer] = Memory.allocated(buffer, count)
+            return
+        if memory is None:
+            copies = self._block_count if self._launch.is_per_block(buffer) else len(self._threads)
+            self._private[buffer] = Memory.allocated(buffer, count, copies)
+        elif count > memory.high:
+            self._private[buffer] = memory.grown(count)
+        self._registers.write(buffer, lanes, self._registers.read(buffer, lanes) + 1)
+
+    def forget_shared_history(self) -> None:
+        """After a barrier of all threads, nothing before it can race in shared memory."""
+        for memory in self._private.values():
+            memory.history = None
+
+    def load(
+        self, buffer: Buffer, offsets: Value, lanes: Lanes, site: Site, kind: Access = Access.READ
+    ) -> Value:
+        """The elements at `offsets`."""
+        memory = self._memory(buffer)
+        if (inside := self._inside(memory, offsets, lanes, site, kind)) is not None:
+            values = np.zeros(lanes.count, memory.data.dtype)
+            if inside.any():
+                values[inside] = self.load(buffer, offsets[inside], lanes.where(inside), site, kind)
+            return values
+        addresses = self._addresses(memory, offsets, lanes)
+        self._watch(memory, kind, addresses, lanes, site)
+        return self._read(memory, addresses, lanes, site)
+
+    def store(
+        self, buffer: Buffer, offsets: Value, values: Value, lanes: Lanes, site: Site
+    ) -> None:
+        """Of several values for one place, the highest thread's stays."""
+        memory = self._memory(buffer)
+        if (inside := self._inside(memory, offsets, lanes, site, Access.WRITE)) is not None:
+            if inside.any():
+                kept = offsets[inside], part_of(values, inside), lanes.where(inside)
+                self.store(buffer, *kept, site)
+            return
+        addresses = self._addresses(memory, offsets, lanes)
+        self._watch(memory, Access.WRITE, addresses, lanes, site)
+        if values.ndim > addresses.ndim:
+            values = values[-1]
+        if buffer in self._machine.steering:
+            self._machine.changes += not same_bits(memory.data[addresses], values).all()
+        memory.data[addresses] = values
+        if memory.lives is not None:
+            memory.lives[addresses] = self._life(memory, lanes)
+
+    def copy(self, copy: Copy, target: Value, source: Value, lanes: Lanes) -> None:
+        """A vector access. One that is misaligned is reported, and still made."""
+        for buffer, offsets in ((copy.source, source), (copy.target, target)):
+            memory = self._memory(buffer)
+            size = copy.width * memory.data.itemsize
+            if (excess := (memory.address + offsets * memory.data.itemsize) % size).any():
+                problem = f"as a vector of {size} bytes, but its address is no multiple of that"
+                culprits = lanes.spread(excess != 0)
+                self._report(
+                    "misaligned", memory, "moves", offsets, lanes, culprits, copy.site, problem
+                )
+        values = [self.load(copy.source, source + n, lanes, copy.site) for n in range(copy.width)]
+        for n, value in enumerate(values):
+            self.store(copy.target, target + n, value, lanes, copy.site)
+
+    def atomic(
+        self, name: str, buffer: Buffer, operands: Sequence[Value], lanes: Lanes, site: Site
+    ) -> Value:
+        """Any intrinsic on a place, whose offset is the first operand. It gives the old values."""
+        memory = self._memory(buffer)
+        offsets, *values = map(lanes.spread, operands)
+        kind = Access.ATOMIC_READ if name == "load_acquire" else Access.ATOMIC_WRITE
+        if (inside := self._inside(memory, offsets, lanes, site, kind)) is not None:
+            found = np.zeros(lanes.count, memory.data.dtype)
+            if inside.any():
+                kept = [each[inside] for each in (offsets, *values)]
+                found[inside] = self.atomic(name, buffer, kept, lanes.where(inside), site)
+            return found
+        addresses = self._addresses(memory, offsets, lanes)
+        self._watch(memory, kind, addresses, lanes, site)
+        if name == "store_release":
+            found = memory.data[addresses]
+        else:
+            found = self._read(memory, addresses, lanes, site)
+        stored = np.full(lanes.count, kind is Access.ATOMIC_WRITE)
+        if kind is Access.ATOMIC_WRITE:
+            memory.data[addresses] = before = found
+            found = update_in_turn(name, memory.data, addresses, values)
+            if buffer in self._machine.steering:
+                self._machine.changes += not same_bits(memory.data[addresses], before).all()
+            if memory.lives is not None:
+                memory.lives[addresses] = self._life(memory, lanes)
+            if name == "atomic_cas":
+                stored = same_bits(found, values[0])
+        if self.clocks.has_fences:
+            self._pass_on(name, memory, addresses, self._threads[lanes.selector], stored)
+        return found
+
+    def _pass_on(
+        self, name: str, memory: Memory, addresses: Array, threads: Array, stored: Array
+    ) -> None:
+        """Moves knowledge between threads and places, in the order in which the atomics ran."""
+        if memory.carried is None:
+            memory.carried = np.zeros(len(memory.data), np.int64)
+        carried, offered = memory.carried, self.clocks.offered(threads, name == "store_release")
+        if name == "store_release":
+            carried[addresses] = offered
+            return
+        seen, offered = carried[addresses], offered * stored
+        if offered.any():
+            join = self._launch.timeline.knowledge.join
+            for lane, (address, node) in enumerate(zip(addresses.tolist(), offered.tolist())):
+                seen[lane] = old = int(carried[address])
+                carried[address] = join(old, node)
+        self.clocks.observe(threads, seen, acquires=name == "load_acquire")
+
+    def _memory(self, buffer: Buffer) -> Memory:
+        return self._private.get(buffer) or self._machine.memories[buffer]
+
+    def _addresses(self, memory: Memory, offsets: Value, lanes: Lanes) -> Value:
+        if memory.copies == 1:
+            return offsets - memory.low if memory.low else offsets
+        if memory.copies == len(self._threads):
+            return offsets * memory.copies + lanes.ids
+        return offsets * memory.copies + lanes.ids // self._launch.geometry.block_size
+
+    def _life(self, memory: Memory, lanes: Lanes) -> Value:
+        if memory.buffer not in self._private:
+            return 1
+        life = self._registers.read(memory.buffer, lanes)
+        return life.max() if life.ndim and memory.copies == 1 else life
+
+    def _read(self, memory: Memory, addresses: Value, lanes: Lanes, site: Site) -> Value:
+        values = memory.data[addresses]
+        if memory.lives is None:
+            return values
+        unwritten = memory.lives[addresses] < self._life(memory, lanes)
+        if not (unwritten.any() if unwritten.ndim else unwritten):
+            return values
+        offsets = addresses // memory.copies + memory.low
+        culprits, problem = lanes.spread(unwritten), "which nothing has written"
+        self._report("uninitialized-read", memory, "reads", offsets, lanes, culprits, site, problem)
+        return np.where(unwritten, values.dtype.type(0), values)
+
+    def _inside(
+        self, memory: Memory, offsets: Value, lanes: Lanes, site: Site, kind: Access
+    ) -> Array | None:
+        """None if all offsets are in bounds; else it reports that, and says which are."""
+        least, most = (offsets.min(), offsets.max()) if offsets.ndim else (offsets, offsets)
+        in_span = memory.low <= least and most < memory.high
+        if in_span and (memory.is_element is None or memory.is_element[offsets - memory.low].all()):
+            return None
+        offsets = lanes.spread(offsets)
+        inside: Array = (offsets >= memory.low) & (offsets < memory.high)
+        problem = f"but it has {memory.high:,} elements"
+        if memory.low or memory.is_element is not None:
+            problem = (
+                f"which is none of its elements; they lie from {memory.low} to {memory.high - 1}"
+            )
+        if memory.is_element is not None:
+            inside[inside] = memory.is_element[offsets[inside] - memory.low]
+        self._report("out-of-bounds", memory, kind.value, offsets, lanes, ~inside, site, problem)
+        return inside
+
+    def _report(
+        self,
+        kind: str,
+        memory: Memory,
+        verb: str,
+        offsets: Value,
+        lanes: Lanes,
+        culprits: Array,
+        site: Site,
+        problem: str,
+    ) -> None:
+        def describe() -> str:
+            who = self._launch.geometry.describe_all(self._threads[lanes.ids[culprits]])
+            offset = lanes.spread(offsets)[culprits][0]
+            return f"{who} {verb} {memory.buffer.name}[{offset}], {problem}"
+
+        self._machine.findings.add(kind, site, memory.buffer, describe)
+
+    def _watch(
+        self, memory: Memory, kind: Access, addresses: Value, lanes: Lanes, site: Site
+    ) -> None:
+        if memory.buffer not in self._watched:
+            return
+        if memory.history is None:
+            memory.history = History(len(memory.data))
+        timeline, findings = self._launch.timeline, self._machine.findings
+        addresses, threads = lanes.spread(addresses), self._threads[lanes.selector]
+        stamps = timeline.stamps(threads, site)
+
+        def describe(conflict: Conflict, other: Site, n: int) -> str:
+            lane, name = conflict.positions[n], self._launch.geometry.describe
+            place = f"{memory.buffer.name}[{addresses[lane] // memory.copies + memory.low}]"
+            where = "on this line" if other == site else f"at {findings.place_of(other)}"
+            return (
+                f"{name(int(threads[lane]))} {kind.value} {place}, which "
+                f"{name(int(conflict.stamps[n]) >> TIME_BITS)} {conflict.kind.value} {where}, "
+                "and nothing orders the two"
+            )
+
+        for conflict in memory.history.enter(kind, addresses, stamps, self.clocks):
+            for other, n in timeline.by_site(conflict.stamps).items():
+                if not findings.has("race", other, (memory.buffer, site)):
+                    details = partial(describe, conflict, other, n)
+                    findings.add("race", site, (memory.buffer, other), details)
