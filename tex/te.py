@@ -1,6 +1,7 @@
 """Tensor expressions in Python, under their names in classic TVM."""
 
 from tex.api.scheduling import create_schedule
+from tex.builder.stages import extern
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.threads import thread_axis
@@ -47,6 +48,7 @@ from tex.tensor.reductions import argmax, argmin, comm_reducer, mean, prod
 from tex.tensor.reductions import max_of as max
 from tex.tensor.reductions import min_of as min
 from tex.tensor.reductions import sum_of as sum
+from tex.tensor.scanning import scan
 from tex.tensor.tensor import PlaceholderOp, Tensor
 from tex.tensor.values import choose as if_then_else
 
@@ -75,6 +77,7 @@ __all__ = [
     "exp",
     "exp2",
     "expm1",
+    "extern",
     "floor",
     "floordiv",
     "floormod",
@@ -99,6 +102,7 @@ __all__ = [
     "reduce_axis",
     "round",
     "rsqrt",
+    "scan",
     "sigmoid",
     "sin",
     "size_var",

@@ -1,5 +1,8 @@
 """Low-level expressions and buffers, under their names in classic TVM."""
 
+from tex.builder import ir_builder
+from tex.builder.calls import atomic_add, call_extern, call_intrin, call_pure_extern
+from tex.builder.pointers import address_of
 from tex.tensor.buffers import DeclaredBuffer as Buffer
 from tex.tensor.buffers import decl_buffer
 from tex.tensor.functions import absolute as abs
@@ -52,8 +55,13 @@ __all__ = [
     "Cast",
     "Select",
     "abs",
+    "address_of",
     "all",
     "any",
+    "atomic_add",
+    "call_extern",
+    "call_intrin",
+    "call_pure_extern",
     "ceil",
     "clamp",
     "const",
@@ -71,6 +79,7 @@ __all__ = [
     "if_then_else",
     "indexdiv",
     "indexmod",
+    "ir_builder",
     "isinf",
     "isnan",
     "log",

@@ -3,9 +3,10 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 
-from tex.errors import Finding, InternalError, ScheduleError, Span
+from tex.arith.analyzer import Analyzer
+from tex.errors import Finding, SourceError, Span
 from tex.ir import dtypes
 from tex.ir.dtypes import INDEX
 from tex.ir.evaluate import is_evaluable
@@ -41,10 +42,10 @@ from tex.ir.plan import (
     launches_in,
     needs_heap,
 )
+from tex.ir.printer import format_expr
 from tex.ir.stmt import (
     Allocate,
     Attribute,
-    Barrier,
     Body,
     For,
     If,
@@ -64,6 +65,7 @@ from tex.ir.visit import (
     written_buffers,
 )
 from tex.lowering.index_width import index_bound
+from tex.lowering.launch_checks import check_for_target, check_is_one_kernel, starts_kernels
 from tex.target import VECTOR_BYTES, Target
 
 _WORKSPACE_ALIGNMENT = 256
@@ -72,24 +74,12 @@ _STATIC_SHARED_BYTES = 48 * 1024
 
 def plan_launches(function: LoopFunction, target: Target) -> LaunchPlan:
     """The plan of a flat function. On `cpu` each root stage is one C function."""
-    if not target.has_threads:
-        _refuse_threads(function.body)
+    check_for_target(function.body, target)
     planner = _Planner(function, target.has_threads)
     steps = planner.steps(function.body, _Host(), function.signature.name)
     offsets, size = _pack_workspaces(planner.workspaces, steps)
     bound = index_bound(function) if target.has_threads else ZERO
     return LaunchPlan(function.signature, steps, offsets, size, bound, tuple(planner.faults))
-
-
-def _refuse_threads(body: Body) -> None:
-    for stmt in walk(body):
-        if isinstance(stmt, ThreadExtent | Barrier):
-            what = f"a loop bound to {stmt.var.name}" if isinstance(stmt, ThreadExtent) else None
-            raise ScheduleError(
-                f"the target cpu cannot run {what or 'a barrier'}",
-                stmt.origin,
-                'build for "cuda", or for "sim" to run GPU code without a GPU',
-            )
 
 
 @dataclass
@@ -115,10 +105,15 @@ class _Host:
             return None
         return substitute(expr, self.indices)
 
-    def needed(self, expr: Expr, what: str) -> Expr:
+    def needed(self, expr: Expr, what: str, origin: Span | None) -> Expr:
         value = self.value_of(expr)
         if value is None:
-            raise InternalError(f"{what} is not known before the launch")
+            raise SourceError(
+                f"{what} is not known before the launch",
+                origin,
+                "use only integer arithmetic on sizes and constants here; where data decides, "
+                "take the most that can be needed and test inside the kernel",
+            )
         return value
 
     def learn(self, let: Let) -> bool:
@@ -137,6 +132,7 @@ class _Planner:
         self.has_threads = has_threads
         self.workspaces: dict[Buffer, Expr] = {}
         self.faults: dict[Finding, int] = {}
+        self._host_loops: set[Var] = set()
         self.positions = {each: n for n, each in enumerate(function.signature.parameters)}
 
     def steps(self, body: Body, host: _Host, stage: str) -> tuple[Step, ...]:
@@ -150,17 +146,19 @@ class _Planner:
                     if not host.learn(stmt):
                         host.data.append(stmt)
                 case Allocate(buffer) if buffer.scope == "global" or not self.has_threads:
-                    self.add_workspace(buffer, host)
+                    self.add_workspace(stmt, host)
                 case Let() | Allocate() | ThreadExtent():
                     steps.append(_KernelPlanner(self, host).launch(stage, body[position:]))
                     break
-                case Produce(name, inner) if self._starts_kernels(stmt):
+                case Produce(name, inner) if starts_kernels(stmt):
                     steps += self.steps(inner, host, name)
-                case For(var, start, extent, inner) if self._starts_kernels(stmt):
-                    first, count = (host.needed(each, "a host loop") for each in (start, extent))
+                case For(var, start, extent, inner) if starts_kernels(stmt):
+                    what = "the range of a loop around a kernel"
+                    first, count = (host.needed(e, what, stmt.origin) for e in (start, extent))
+                    self._host_loops.add(var)
                     steps.append(HostLoop(var, first, count, self.steps(inner, host, stage)))
-                case If(condition, inner, otherwise) if self._starts_kernels(stmt):
-                    holds = host.needed(condition, "a condition around a kernel")
+                case If(condition, inner, otherwise) if starts_kernels(stmt):
+                    holds = host.needed(condition, "a condition around a kernel", stmt.origin)
                     steps.append(HostBranch(holds, self.steps(inner, host, stage)))
                     steps.append(
                         HostBranch(apply("not", holds), self.steps(otherwise, host, stage))
@@ -171,12 +169,13 @@ class _Planner:
                     steps.append(_KernelPlanner(self, host).launch(stage, (stmt,)))
         return tuple(steps)
 
-    def add_workspace(self, buffer: Buffer, host: _Host) -> None:
-        size = host.needed(byte_count(buffer), f"the size of {buffer.name}")
+    def add_workspace(self, stmt: Allocate, host: _Host) -> None:
+        buffer = stmt.buffer
+        size = host.needed(byte_count(buffer), f"the size of {buffer.name}", stmt.origin)
+        if not self._host_loops.isdisjoint(size.variables):
+            hint = "allocate the most that any round needs"
+            raise SourceError(f"the size of {buffer.name} changes in a loop", stmt.origin, hint)
         self.workspaces[buffer] = _rounded_up(size, _WORKSPACE_ALIGNMENT)
-
-    def _starts_kernels(self, stmt: Stmt) -> bool:
-        return any(isinstance(inner, ThreadExtent) for inner in walk((stmt,)))
 
 
 class _KernelPlanner:
@@ -186,11 +185,12 @@ class _KernelPlanner:
         self._planner = planner
         self._outside = host
         self._host = host.copy()
-        self._extents: dict[Var, Expr] = {}
+        self._extents: dict[Var, ThreadExtent] = {}
         self._shared: dict[Buffer, Expr] = {}
         self._reciprocals: dict[Expr, Reciprocal] = {}
 
     def launch(self, stage: str, body: Body) -> Launch:
+        check_is_one_kernel(body)
         for let in reversed(self._outside.data):
             if let.var in _free_variables(body):
                 body = (let, *body)
@@ -218,14 +218,16 @@ class _KernelPlanner:
         match stmt:
             case Attribute():
                 return ()
-            case ThreadExtent(var, extent):
-                self._extents.setdefault(var, self._host.needed(extent, f"the range of {var.name}"))
+            case ThreadExtent():
+                self._add_extent(stmt)
                 return ()
             case Allocate(buffer) if self._planner.has_threads and buffer.scope == "global":
-                self._planner.add_workspace(buffer, self._host)
+                self._planner.add_workspace(stmt, self._host)
                 return ()
             case Allocate(buffer) if self._planner.has_threads and buffer.scope == "shared":
-                size = self._host.needed(byte_count(buffer), f"the size of {buffer.name}")
+                size = self._host.needed(
+                    byte_count(buffer), f"the size of {buffer.name}", stmt.origin
+                )
                 self._shared[buffer] = _rounded_up(size, VECTOR_BYTES)
             case Let():
                 self._host.learn(stmt)
@@ -235,6 +237,19 @@ class _KernelPlanner:
 
         return (map_own_expressions(stmt, change),)
 
+    def _add_extent(self, stmt: ThreadExtent) -> None:
+        name = stmt.var.name
+        extent = self._host.needed(stmt.extent, f"the extent of {name}", stmt.origin)
+        first = self._extents.setdefault(stmt.var, replace(stmt, extent=extent))
+        if first.extent is not extent and Analyzer().simplify(first.extent - extent) is not ZERO:
+            raise SourceError(
+                f"{name} has two extents in one kernel, "
+                f"{format_expr(first.extent)} and {format_expr(extent)}",
+                stmt.origin,
+                "give each kernel a block of its own, as with ib.new_scope()",
+                [("the other one is here", first.origin)],
+            )
+
     def _with_host_help(self, node: Expr, origin: Span | None) -> Expr:
         match node:
             case Call("fault", (Text(message),)):
@@ -243,7 +258,7 @@ class _KernelPlanner:
                 word = Load(FAULT_WORD, (ZERO,))
                 return Call("record_fault", (word, FIRST_FAULT + number), node.dtype)
             case Op("fastdiv", (dividend, divisor)) if self._planner.has_threads:
-                value = self._host.needed(divisor, "the divisor of a fastdiv")
+                value = self._host.needed(divisor, "the divisor of a fastdiv", origin)
                 if constant_of(value) is not None:
                     return apply("fastdiv", dividend, value)
                 stem = divisor.name if isinstance(divisor, Var) else "divisor"
@@ -253,7 +268,7 @@ class _KernelPlanner:
         return node
 
     def _dimensions(self, indices: Sequence[Var]) -> Dimensions:
-        x, y, z = (self._extents.get(var, ONE) for var in indices)
+        x, y, z = (self._extents[var].extent if var in self._extents else ONE for var in indices)
         return x, y, z
 
     def _carve_shared(self, scalars: dict[Var, Expr]) -> tuple[dict[Buffer, Expr], Expr]:

@@ -1,24 +1,60 @@
-"""Layouts that users declare for the arguments of a kernel."""
+"""Layouts that users declare for the arguments of a kernel, and addresses in them."""
 
 from __future__ import annotations
 
 from collections.abc import Sequence
+from dataclasses import dataclass
 from typing import Any
 
-from tex.ir.expr import Buffer
+from tex.ir.expr import ZERO, Address, Buffer
 from tex.tensor.places import counted, mistake
 from tex.tensor.promotion import type_named
 from tex.tensor.ranges import as_shape, as_size
-from tex.tensor.values import Value, public_extent
+from tex.tensor.values import Value, as_subscript, public_extent
+
+# Classic TVM also writes them as bits.
+_READING, _WRITING = ("r", 1), ("w", "rw", "wr", 2, 3)
+
+
+class WrittenAddress(Address):
+    """An address through which, as the user has said, a call writes."""
+
+    __slots__ = ()
+
+
+@dataclass(frozen=True, eq=False)
+class Place:
+    """The address of an element, for an external function or an atomic."""
+
+    address: Address
+
+
+def place_in(buffer: Buffer, access_mask: object, offset: object) -> Place:
+    """The place at an offset, for a call that reads ("r") or writes ("w") through it."""
+    if access_mask not in (*_READING, *_WRITING):
+        raise mistake(f'an access is "r", "w" or "rw", not {access_mask!r}')
+    kind = WrittenAddress if access_mask in _WRITING else Address
+    return Place(kind(buffer, (as_subscript(offset, "an offset"),)))
 
 
 class DeclaredBuffer(Buffer):
-    """The layout of one argument, for `binds=`."""
+    """The layout of one argument, for `binds=`, or for the buffers of a `te.extern`."""
 
     @property
     def shape(self) -> tuple[int | Value, ...]:
         """Its extents: Python integers where they are constant."""
         return tuple(map(public_extent, self.extents))
+
+    @property
+    def data(self) -> Place:
+        """The address of its first element."""
+        return Place(Address(self, (ZERO,)))
+
+    def access_ptr(
+        self, access_mask: str | int, ptr_type: str = "handle", *, offset: object = 0
+    ) -> Place:
+        """The address of the element at `offset`, for a call that reads ("r") or writes ("w")."""
+        return place_in(self, access_mask, offset)
 
 
 def decl_buffer(
