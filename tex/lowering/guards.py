@@ -28,7 +28,7 @@ def _guards_of(stmt: Stmt) -> list[Expr]:
 
 
 def _without(stmt: Stmt, dropped: Sequence[Expr]) -> Body:
-    if not isinstance(stmt, If):
+    if not isinstance(stmt, If) or stmt.otherwise:
         return (stmt,)
     return guarded([p for p in conjuncts(stmt.condition) if p not in dropped], stmt.body, stmt)
 
