@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 COMPUTED = [dtype for dtype in DATA_TYPES if dtype not in HALVES]
 ROUNDED = {*FLOAT_FUNCTIONS, "pow"} - {"floor", "ceil", "trunc", "round", "sqrt"}
-SPECIAL = {"select", "cast", "reinterpret", "bounded", "fastdiv"}
+SPECIAL = {"select", "cast", "convert", "loop_count", "reinterpret", "bounded", "fastdiv"}
 FLOATS = [0.0, -0.0, 0.5, -0.5, 1, -1, 1.5, 2.5, -2.5, 3, -7, 0.1, 1e-40, 127.9, -128.9, 255.5, 256]
 FLOATS += [65519, 65520, 2.0**31, -(2.0**31), 2.0**32, 2.0**63, 2.0**64, 1e30, np.inf, -np.inf]
 
