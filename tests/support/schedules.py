@@ -3,8 +3,8 @@
 import numpy as np
 
 import tex
+from support.dumps import check_dump
 from tex import te
-from tex.ir.verifier import verify
 from tex.lowering.pipeline import lower_schedule
 
 
@@ -32,8 +32,8 @@ def normal(*shape, dtype="float32", seed=0):
 
 
 def check(run, s, *inputs, tolerance=1e-5):
-    """The schedule passes the verifier after each pass, and gives what the reference gives."""
-    lower_schedule(s, s.program, observe=lambda _, function: verify(function))
+    """The schedule passes the checks after each pass, and gives what the reference gives."""
+    lower_schedule(s, s.program, observe=lambda _, function: check_dump(function))
     actual, expected = run(s, *inputs), tex.reference(s.source, *inputs)
     pairs = zip(actual, expected, strict=True) if type(actual) is tuple else [(actual, expected)]
     for got, wanted in pairs:

@@ -29,7 +29,7 @@ class ParsedIR(Lowered):
     __repr__ = __str__
 
     @cached_property
-    def function(self) -> LoopFunction:  # type: ignore[override]
+    def function(self) -> LoopFunction:
         """The function with flat offsets, if it is one that can be run."""
         check_runnable(self.as_written, self.file)
         is_flat = all(map(_is_flat, walk(self.as_written.body)))

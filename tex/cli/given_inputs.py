@@ -23,7 +23,7 @@ def given_inputs(signature: Signature, words: Sequence[str]) -> dict[str, Input]
     scalars = {name for name, parameter in parameters.items() if isinstance(parameter, Var)}
     given: dict[str, Input] = {}
     for word in words:
-        for name, value in _read(word, scalars).items():
+        for name, value in _read(word, parameters, scalars).items():
             if name not in parameters:
                 raise ArgumentError(
                     f"{word}: {signature.name} has no input {name}",
@@ -58,9 +58,9 @@ def _partial_call(signature: Signature, given: Mapping[str, Input]) -> tuple[Sig
     return part, arrange(part, [given[each.name] for each in parameters], Form())
 
 
-def _read(word: str, scalars: Collection[str]) -> dict[str, Input]:
+def _read(word: str, names: Collection[str], scalars: Collection[str]) -> dict[str, Input]:
     name, equals, text = word.partition("=")
-    if not (equals and name.isidentifier()):
+    if not (equals and (name in names or name.isidentifier())):
         arrays = read_arrays(Path(word))
         if not isinstance(arrays, dict):
             raise ArgumentError(f"{word} does not say which input it is", hint=f"write NAME={word}")

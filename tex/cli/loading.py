@@ -1,16 +1,30 @@
-"""The function and the schedule that the options choose."""
+"""The function, the schedule or the loop IR that the options choose."""
 
 from __future__ import annotations
 
+import sys
+
 import tex
+from tex.api.loop_ir import ParsedIR
 from tex.cli.options import Options
 from tex.cli.schedule_file import schedule_from
 from tex.errors import ArgumentError
+from tex.lang.files import read_source
 from tex.schedule.schedule import Schedule
 from tex.target import Target
 
 # Not the present device, so that `lower` and `emit` print CUDA on any machine.
 DEFAULT_TARGET = Target("cuda")
+
+
+def chosen_ir(options: Options) -> ParsedIR:
+    """The loop IR in the file. Its warnings go to standard error."""
+    parsed = ParsedIR(read_source(options.file), str(options.file))
+    if not str(parsed):
+        raise ArgumentError(f"{options.file} holds no loop IR", hint="`texc lower` prints some")
+    for warning in parsed.warnings:
+        print(warning, file=sys.stderr)
+    return parsed
 
 
 def chosen_function(options: Options) -> tex.Function:

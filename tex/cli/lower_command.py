@@ -8,12 +8,15 @@ from itertools import islice, pairwise
 
 import tex
 from tex.api.lowering import lowering_steps
-from tex.cli.loading import chosen_schedule
+from tex.cli.loading import chosen_ir, chosen_schedule
 from tex.cli.options import Options
 
 
 def execute(options: Options) -> int:
     """Prints the loop IR, or with `--passes` how it came about."""
+    if options.reads_ir:
+        print(chosen_ir(options), end="")
+        return 0
     schedule, target = chosen_schedule(options)
     if options.passes:
         print(*_history(lowering_steps(schedule, target=target)), sep="\n")

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import io
 import os
 import signal
 import sys
@@ -22,6 +23,9 @@ _COMMANDS = {
 def main(arguments: Sequence[str] | None = None) -> int:
     """Gives 0, or 1 for a fault in the user's program or data. Wrong usage exits with 2."""
     options = parse_options(arguments)
+    if isinstance(sys.stdout, io.TextIOWrapper):
+        # Dumps and source are read back as UTF-8, whatever the locale.
+        sys.stdout.reconfigure(encoding="utf-8", errors="backslashreplace")
     try:
         status = _COMMANDS[options.command](options)
         sys.stdout.flush()

@@ -13,16 +13,25 @@ from tex.ir.dtypes import SHORT_NAMES, SPELLINGS
 from tex.target import Target
 
 _SUMMARIES = {
-    "check": "report every error in a .tex file, and in a schedule for it",
+    "check": "report the errors in a file; simulate a schedule or loop IR and list the findings",
     "lower": "print the loop IR",
     "emit": "print the CUDA or C source",
-    "run": "run a definition, on the GPU if there is one, else on the CPU",
+    "run": "run a definition or loop IR, on the GPU if there is one, else on the CPU",
 }
+# Loop IR is typed and scheduled already, and has no definition to compare with.
+_NOT_FOR_IR = {
+    "definition": "--def",
+    "types": "--type",
+    "schedule": "--schedule",
+    "passes": "--passes",
+    "check": "--check",
+}
+_WITH_INPUTS = ("check", "run")
 
 
 @dataclass(frozen=True)
 class Options:
-    """What the user asked for. Of the fields from `passes` on, each belongs to one command."""
+    """What the user asked for. Of the fields from `passes` on, each is for some commands only."""
 
     command: str
     file: Path
@@ -39,6 +48,11 @@ class Options:
     check: bool = False
     seed: int = 0
 
+    @property
+    def reads_ir(self) -> bool:
+        """Whether the file holds loop IR: its name ends in `.ir` or `.ir.txt`."""
+        return self.file.name.lower().endswith((".ir", ".ir.txt"))
+
 
 def parse_options(arguments: Sequence[str] | None) -> Options:
     """The options in `arguments`, or else in `sys.argv`."""
@@ -52,8 +66,14 @@ def parse_options(arguments: Sequence[str] | None) -> Options:
     parser.add_argument("rest", nargs=argparse.REMAINDER, metavar="...", help="see texc COMMAND -h")
     # Subparsers would not let inputs stand between options.
     first = parser.parse_args(arguments)
-    found = _parser_of(first.command).parse_intermixed_args(first.rest)
-    return Options(first.command, **vars(found))
+    command_parser = _parser_of(first.command)
+    found = vars(command_parser.parse_intermixed_args(first.rest))
+    options = Options(first.command, **found)
+    unusable = _NOT_FOR_IR | ({} if first.command in _WITH_INPUTS else {"sizes": "--size"})
+    for name, flag in unusable.items():
+        if options.reads_ir and name in found:
+            command_parser.error(f"{flag} needs a .tex file, but {options.file} is loop IR")
+    return options
 
 
 def _parser_of(command: str) -> argparse.ArgumentParser:
@@ -64,7 +84,7 @@ def _parser_of(command: str) -> argparse.ArgumentParser:
         allow_abbrev=False,
     )
     add = parser.add_argument
-    add("file", type=Path, metavar="FILE", help="a .tex file")
+    add("file", type=Path, metavar="FILE", help="a .tex file, or loop IR in an .ir file")
     add("--def", dest="definition", metavar="NAME", help="the definition, if there are several")
     for flag, read, example, text in (
         ("size", _size, "M=1024", "fix a size"),
@@ -72,16 +92,17 @@ def _parser_of(command: str) -> argparse.ArgumentParser:
         ("range", _range, "ids=0:100", "draw a random integer input from here, end excluded"),
     ):
         add(f"--{flag}", dest=f"{flag}s", type=read, action=_Collect, metavar=example, help=text)
-    add("--target", type=_target, help='cuda, "cuda -arch=sm_80" or cpu')
+    add("--target", type=_target, help='cuda, "cuda -arch=sm_80", cpu or sim')
     add("--schedule", type=Path, metavar="FILE.py", help="defines schedule(fn); else automatic")
     add("--fast-math", action="store_true", help="allow approximate functions")
     if command == "lower":
         add("--passes", action="store_true", help="show what each pass changed")
-    if command == "run":
+    if command in _WITH_INPUTS:
         add("inputs", nargs="*", default=[], metavar="INPUT", help="X=x.npy, scale=0.5 or all.npz")
+        add("--seed", type=_whole_number, metavar="N", help="of the random inputs (default: 0)")
+    if command == "run":
         add("-o", "--output", type=_output, metavar="out.npz", help="save the outputs")
         add("--check", action="store_true", help="compare the outputs with the NumPy reference")
-        add("--seed", type=_whole_number, metavar="N", help="of the random inputs (default: 0)")
     return parser
 
 
@@ -104,7 +125,7 @@ class _Collect(argparse.Action):
 
 def _named(text: str) -> tuple[str, str]:
     name, equals, value = text.partition("=")
-    if not (equals and name.isidentifier()):
+    if not (equals and name.replace(".", "_").isidentifier()):
         raise argparse.ArgumentTypeError(f"expected NAME=VALUE, not {text!r}")
     return name, value
 

@@ -11,10 +11,11 @@ from tex.cli.array_files import Array
 from tex.cli.given_inputs import Input, implied_values
 from tex.errors import ArgumentError
 from tex.ir import dtypes
-from tex.ir.dtypes import BOOL, INDEX, SHORT_NAMES, Number
+from tex.ir.dtypes import BOOL, SHORT_NAMES, Number
 from tex.ir.evaluate import evaluate
 from tex.ir.expr import Buffer, Var
 from tex.ir.function import Signature
+from tex.tensor.ranges import sizes_in
 
 DEFAULT_SIZE = 32
 # Such integers are valid subscripts of a dimension of the default size.
@@ -22,14 +23,23 @@ DEFAULT_RANGE = range(DEFAULT_SIZE)
 
 
 def all_inputs(
-    signature: Signature, given: Mapping[str, Input], ranges: Mapping[str, range], seed: int
+    signature: Signature,
+    given: Mapping[str, Input],
+    ranges: Mapping[str, range],
+    seed: int,
+    chosen: Mapping[str, int],
 ) -> list[Input]:
-    """Every input in order: given, else its default, else random. Says what it made up."""
-    defaults = {var.name: value for var, value in signature.defaults.items()}
+    """Every input in order: given, else its default, else random. Says what it made up.
+
+    `chosen` has the values of sizes that the signature leaves open.
+    """
+    defaults = {
+        var.name: value for var, value in signature.defaults.items() if var.name not in chosen
+    }
     values = {**defaults, **given}
-    sizes = _sizes(signature, values)
+    sizes = _sizes(signature, values, chosen)
     missing = [parameter for parameter in signature.inputs if parameter.name not in values]
-    random = [parameter for parameter in missing if parameter.dtype != INDEX]
+    random = [parameter for parameter in missing if parameter not in sizes]
     _check_ranges(random, ranges)
     generator = np.random.default_rng(seed)
     for parameter in missing:
@@ -37,7 +47,7 @@ def all_inputs(
         if isinstance(parameter, Buffer):
             shape = [max(int(evaluate(extent, sizes)), 0) for extent in parameter.extents]
             values[name] = _draw(generator, dtype, shape, ranges.get(name, DEFAULT_RANGE))
-        elif dtype == INDEX:
+        elif parameter in sizes:
             values[name] = sizes[parameter]
         else:
             values[name] = _draw(generator, dtype, [], ranges.get(name, DEFAULT_RANGE)).item()
@@ -46,11 +56,21 @@ def all_inputs(
     return [values[parameter.name] for parameter in signature.inputs]
 
 
-def _sizes(signature: Signature, values: Mapping[str, Input]) -> dict[Var, Number]:
+def _sizes(
+    signature: Signature, values: Mapping[str, Input], chosen: Mapping[str, int]
+) -> dict[Var, Number]:
+    shapes = (e for each in signature.parameters if isinstance(each, Buffer) for e in each.extents)
+    sizes = {size.name: size for size in (*signature.sizes, *sizes_in(shapes))}
     known = implied_values(signature, values)
-    if free := [size for size in signature.sizes if size not in known]:
-        chosen = ", ".join(f"{size.name}={DEFAULT_SIZE}" for size in free)
-        print(f"sizes not given: {chosen}", file=sys.stderr)
+    for name, value in chosen.items():
+        if name not in sizes:
+            hint = f"its sizes are: {', '.join(sizes) or 'none'}"
+            raise ArgumentError(f"{signature.name} has no size {name}", hint=hint)
+        if (found := known.setdefault(sizes[name], value)) != value:
+            raise ArgumentError(f"--size gives {name}={value}, but the inputs make it {found}")
+    if free := [size for size in sizes.values() if size not in known]:
+        listed = ", ".join(f"{size.name}={DEFAULT_SIZE}" for size in free)
+        print(f"sizes not given: {listed}", file=sys.stderr)
     return known | dict.fromkeys(free, DEFAULT_SIZE)
 
 

@@ -2,8 +2,8 @@
 
 from __future__ import annotations
 
-from collections.abc import Set
-from typing import Any
+from collections.abc import Iterator, Set
+from typing import Any, Protocol
 
 from lark import Token, Tree, UnexpectedCharacters, UnexpectedToken
 
@@ -11,8 +11,15 @@ from tex.errors import SourceError, Span
 from tex.lang.tables import load_parser
 from tex.lang.tokens import Source
 
-# The grammar fixes what each child is, which their types cannot say.
-Node = Tree[Any]
+
+class Node(Protocol):
+    """A tree that lark has built. The rule `data` fixes what each of its children is."""
+
+    data: str
+    children: list[Any]
+
+    def iter_subtrees_topdown(self) -> Iterator[Node]: ...
+
 
 # What to name where the parser takes a kind of token, and where it takes several.
 _LEADING = {"LET": "a statement", "NUMBER": "an expression", "NAME": "a name"}
@@ -57,7 +64,7 @@ def subtrees(node: Node) -> list[Node]:
 
 def _edge(part: Node | Token, step: int) -> Token:
     """The first token of `part`, or with a `step` of -1 the last."""
-    while isinstance(part, Tree):
+    while not isinstance(part, Token):
         present = (c for c in part.children[::step] if (c.children if isinstance(c, Tree) else c))
         part = next(present)
     return part
@@ -85,6 +92,8 @@ class Document:
         before = Token("NEWLINE", "\n")
         try:
             for token in state.lexer_thread.lex(None):  # type: ignore[no-untyped-call]
+                if token == "}" and not braces:
+                    raise self.error("this `}` closes nothing", token)
                 state.feed_token(token)
                 before = token
                 if token == "{":

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
-from typing import NamedTuple
+from typing import Any, NamedTuple
 
 from lark import Token
 
@@ -36,7 +36,7 @@ _KINDS = {"number": "numbers", "float": "floats", "integer": "integers", "bool":
 
 # The operands of what is written `name<type>(...)`. A `value` has the type of the `place`, or
 # else of the result. `any` may repeat, or be left out.
-_CALLS: dict[str, tuple[str, ...]] = {
+INTRINSIC_OPERANDS: dict[str, tuple[str, ...]] = {
     "fault": ("text",),
     **dict.fromkeys(ATOMICS, ("place", "value")),
     "atomic_cas": ("place", "value", "value"),
@@ -111,7 +111,8 @@ class ExpressionReader:
         return terms
 
     def _composed(self, node: Node) -> Steps[Expr]:
-        match (node.data, *node.children):
+        shape: list[Any] = [node.data, *node.children]
+        match shape:
             case "name", name:
                 return self._names.variable(name)
             case "text", string:
@@ -216,15 +217,15 @@ class ExpressionReader:
 
     def _call(self, name: Token, result: Token | None, terms: Sequence[Term]) -> Expr:
         dtype = type_named(self._document, result) if result else "void"
-        if name in _CALLS or name == "reinterpret":
+        if name in INTRINSIC_OPERANDS or name == "reinterpret":
             if result is None and name not in _MAY_GIVE_NOTHING:
                 hint = f"write it as in `{name}<float32>(...)`"
                 raise self._error(f"`{name}` needs the type of its result", name, hint)
         elif name not in (*_FUNCTIONS, *DATA_TYPES, INDEX):
             raise self._unknown_function(name)
-        if result and (name in _GIVE_NOTHING or name not in (*_CALLS, "reinterpret")):
+        if result and (name in _GIVE_NOTHING or name not in (*INTRINSIC_OPERANDS, "reinterpret")):
             raise self._error(f"`{name}` takes no type", result, f"write `{name}(...)`")
-        if name in _CALLS:
+        if name in INTRINSIC_OPERANDS:
             return self._intrinsic(name, dtype, terms)
         if name in _FUNCTIONS:
             return self._operation(_FUNCTIONS[name], name, terms)
@@ -237,13 +238,13 @@ class ExpressionReader:
         return Op("reinterpret", (value,), dtype)
 
     def _unknown_function(self, name: Token) -> SourceError:
-        hint = did_you_mean(name, [*_FUNCTIONS, *_CALLS, *DATA_TYPES, "reinterpret"])
+        hint = did_you_mean(name, [*_FUNCTIONS, *INTRINSIC_OPERANDS, *DATA_TYPES, "reinterpret"])
         if name == "ramp":
             hint = "a vector is only ever copied: `B[ramp(b, 1, 4)] = A[ramp(a, 1, 4)]`"
         return self._error(f"`{name}` is no function here", name, hint)
 
     def _intrinsic(self, name: Token, result: str, terms: Sequence[Term]) -> Expr:
-        roles = _CALLS[name]
+        roles = INTRINSIC_OPERANDS[name]
         if roles[-1:] == ("any",):
             roles = roles[:-1] + ("any",) * (len(terms) - len(roles) + 1)
         self._check_count(name, terms, len(roles))

@@ -77,7 +77,7 @@ class _FunctionReader:
 
     def _alignments(self) -> dict[str, Node]:
         """Notes the alignments of arguments, and gives the lines that state them."""
-        for element in self._document.body.find_data("subscript"):
+        for element in self._document.body.iter_subtrees_topdown():
             if ramp_in(element):
                 self._names.alignments[element.children[0]] = VECTOR_BYTES
         stated = {}

@@ -34,7 +34,7 @@ class Names:
 
     @property
     def depth(self) -> int:
-        """How many blocks are open."""
+        """How many blocks are open, with the body of the function as the first."""
         return len(self._things.maps) - 1
 
     @contextmanager

@@ -103,7 +103,7 @@ class StatementReader:
         return count
 
     def _block(self, block: Node, loop: tuple[Token, Var] | None = None) -> Body:
-        if self._names.depth >= _DEEPEST:
+        if self._names.depth > _DEEPEST:
             raise self._error(f"blocks nest more than {_DEEPEST} deep", block)
         with self._names.block():
             if loop:

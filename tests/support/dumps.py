@@ -1,0 +1,37 @@
+"""Checks on IR text."""
+
+import textwrap
+
+from tex.ir.printer import format_function
+from tex.ir.verifier import verify
+from tex.reader.functions import read_function
+
+
+def read(text):
+    """The function in a text, which may be indented as a whole."""
+    function, _ = read_function(tidy(text), "test.ir")
+    return function
+
+
+def tidy(text):
+    return textwrap.dedent(text).strip() + "\n"
+
+
+def check_dump(function):
+    """The IR is well formed, and its dump prints as it is read, also without its first line."""
+    verify(function)
+    dump = format_function(function)
+    again, _ = read_function(dump, "dump.ir")
+    verify(again)
+    assert format_function(again) == dump
+    rest = dump.partition("\n")[2]
+    assert format_function(read_function(rest, "dump.ir")[0]) == rest
+
+
+def check_pass(run_pass, header, before, after=None):
+    """The pass turns the statements `before` into those `after`, or leaves them as they are."""
+    result = run_pass(read(tidy(header) + tidy(before)))
+    check_dump(result)
+    lines = format_function(result).splitlines(keepends=True)
+    body = "".join(line for line in lines if line not in tidy(header).splitlines(keepends=True))
+    assert body == tidy(before if after is None else after)
