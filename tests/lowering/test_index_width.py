@@ -68,6 +68,8 @@ def test_a_permuted_input_gets_narrow_indices():
 
 
 def test_the_offset_of_the_last_element_of_a_huge_matrix(run):
+    if run.backend == "sim":
+        pytest.skip("the simulator keeps a record for each of the 4.9 billion elements")
     offset = buffer("offset", "int64", 1)
     last = store(offset, i, cast((n - 1 + i) * n + n - 1, "int64"))
     kernel = run.build(loop_function([n], [offset], for_each(run.on_gpu, i, 1, last)))
@@ -78,6 +80,8 @@ def test_the_offset_of_the_last_element_of_a_huge_matrix(run):
 
 
 def test_the_last_element_of_a_huge_matrix(run):
+    if run.backend == "sim":
+        pytest.skip("the simulator keeps a record for each of the 4.9 billion elements")
     matrix, value = buffer("A", "uint8", n, n), buffer("value", "uint8", 1)
     write = for_each(run.on_gpu, i, 1, store(matrix, (n - 1 + i) * n + n - 1, Const(7, "uint8")))
     read = for_each(run.on_gpu, i, 1, store(value, i, at(matrix, n * n - 1 - i)))

@@ -176,10 +176,10 @@ class Accesses:
             return
         seen, offered = carried[addresses], offered * stored
         if offered.any():
-            join = self._launch.timeline.knowledge.join
+            extend = self._launch.timeline.knowledge.extend
             for lane, (address, node) in enumerate(zip(addresses.tolist(), offered.tolist())):
                 seen[lane] = old = int(carried[address])
-                carried[address] = join(old, node)
+                carried[address] = extend(old, node)
         self.clocks.observe(threads, seen, acquires=name == "load_acquire")
 
     def _memory(self, buffer: Buffer) -> Memory:

@@ -139,7 +139,7 @@ class Batch:
         return external_function(call, invoke.site)(*operands)
 
     def _jump(self, jump: Jump, operands: list[Value], place: int, lanes: Lanes) -> None:
-        holds = operands[0] if operands else np.False_
+        holds: Value = operands[0] if operands else np.False_
         staying = np.count_nonzero(holds) if holds.ndim else lanes.count * bool(holds)
         if staying in (0, lanes.count):
             _gather(self._ready, place + 1 if staying else jump.target, lanes)

@@ -3,8 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Hashable
-from dataclasses import dataclass
 from functools import cached_property
+from typing import NamedTuple
 
 from tex.errors import Finding
 from tex.ir.function import LoopFunction
@@ -14,8 +14,7 @@ from tex.ir.stmt import Stmt
 _LONGEST_QUOTE = 160
 
 
-@dataclass(frozen=True)
-class Site:
+class Site(NamedTuple):
     """A statement, and the name of the kernel in which it stands."""
 
     stmt: Stmt

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 import numpy as np
 
+from tex.sim.findings import Site
 from tex.sim.numpy_ops import Array
 from tex.sim.ordering import TIME_BITS, Clocks
 
@@ -68,7 +69,7 @@ class _Witnesses:
             # Of several values for one place the last stays, and the threads ascend.
             for kept, beats, step in ((lowest, np.minimum, -1), (highest, np.maximum, 1)):
                 old, new = kept[addresses], stamps
-                rivals = clocks.unordered(old, stamps >> TIME_BITS, barriers_only=True)
+                rivals = clocks.unseparated(old, stamps >> TIME_BITS)
                 if rivals.size:
                     new = stamps.copy()
                     new[rivals] = beats(old[rivals], stamps[rivals])
@@ -84,6 +85,7 @@ class History:
         self._size = size
         self._writes: Array | None = None
         self._witnesses: dict[Access, _Witnesses] = {}
+        self._racing: set[tuple[Site, Site]] = set()
 
     def enter(
         self, kind: Access, addresses: Array, stamps: Array, clocks: Clocks
@@ -96,7 +98,7 @@ class History:
                 records += [(other, kept) for kept in self._witnesses[other].extremes()]
         for other, kept in records:
             earlier = kept[addresses]
-            if (positions := clocks.unordered(earlier, threads)).size:
+            if (positions := clocks.unordered(earlier, threads, self._racing)).size:
                 yield Conflict(other, positions, earlier[positions])
             if kind is Access.WRITE and other is not Access.WRITE:
                 kept[addresses] = 0

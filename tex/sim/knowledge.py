@@ -7,7 +7,7 @@ It is a vector clock, kept as a graph so that to join two costs nothing. A node 
 from __future__ import annotations
 
 from collections import deque
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Iterator, Sequence
 
 import numpy as np
 
@@ -24,6 +24,8 @@ class Knowledge:
     def __init__(self) -> None:
         self._facts: list[Sequence[tuple[Team, int]]] = [()]
         self._parents: list[Sequence[int]] = [()]
+        # For each node of `extend`: all facts given to its place, with the node that added each.
+        self._sequences: dict[int, dict[Team, list[tuple[int, int]]]] = {}
         self._searches: dict[int, tuple[dict[Team, int], deque[int], set[int]]] = {}
 
     def node(self, facts: Sequence[tuple[Team, int]], parents: Sequence[int]) -> int:
@@ -37,6 +39,18 @@ class Knowledge:
         if not new or old == new or new in self._parents[old]:
             return old
         return self.node((), (new, old)) if old else new
+
+    def extend(self, carried: int, offered: int) -> int:
+        """`join` for what a place carries, with an index that spares searches its long past."""
+        if not offered or offered in self._parents[carried]:
+            return carried
+        node = self.node((), (offered, carried))
+        sequence = self._sequences[node] = self._sequences.get(carried, {})
+        for added in (offered,) if sequence else (offered, carried):
+            for source in (added,) if self._facts[added] else self._parents[added]:
+                for team, until in self._facts[source]:
+                    sequence.setdefault(team, []).append((node, until))
+        return node
 
     def join_all(self, nodes: Iterable[int]) -> int:
         """What any of them knows."""
@@ -62,7 +76,7 @@ class Knowledge:
         found = False
         while frontier and not found:
             current = frontier.popleft()
-            for team, until in self._facts[current]:
+            for team, until in (*self._facts[current], *self._indexed(current, teams)):
                 times[team] = max(times.get(team, 0), until)
                 found = found or (until >= time and team in teams)
             for parent in self._parents[current]:
@@ -70,3 +84,9 @@ class Knowledge:
                     seen.add(parent)
                     frontier.append(parent)
         return found
+
+    def _indexed(self, node: int, teams: Sequence[Team]) -> Iterator[tuple[Team, int]]:
+        if sequence := self._sequences.get(node):
+            for team in teams:
+                earlier = (until for by, until in reversed(sequence.get(team, ())) if by <= node)
+                yield team, next(earlier, 0)

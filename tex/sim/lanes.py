@@ -33,7 +33,7 @@ class Lanes:
             parent = parent.parent
         self.ids = ids
         self.count = len(ids)
-        self.parent = parent
+        self.parent: Lanes | None = parent
         self.depth: int = 0 if parent is None else parent.depth + 1
         self.selector: Array | slice = slice(None) if parent is None else ids
 

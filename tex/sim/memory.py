@@ -47,7 +47,8 @@ class Memory:
         reaches = [(extent - 1) * step for extent, step in zip(array.shape, steps)]
         low = sum(min(reach, 0) for reach in reaches) if array.size else 0
         span = sum(map(abs, reaches)) + 1 if array.size else 0
-        ascending = array[(*(slice(None, None, -1 if step < 0 else 1) for step in steps), ...)]
+        descending = tuple(dim for dim, step in enumerate(steps) if step < 0)
+        ascending = np.flip(np.atleast_1d(array), descending)
         bits = as_strided(ascending.view(f"u{array.itemsize}"), (span,), (array.itemsize,))
         memory = Memory(buffer, bits.view(array.dtype), low)
         memory.address = array.ctypes.data

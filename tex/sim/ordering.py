@@ -34,10 +34,14 @@ class Timeline:
         self._sites.append(site)
         return threads << TIME_BITS | len(self._sites)
 
+    def site_at(self, time: int) -> Site:
+        """The statement that made the access at this time."""
+        return self._sites[time - 1]
+
     def by_site(self, stamps: Array) -> dict[Site, int]:
         """For each statement that made one of these accesses, the position of one."""
         times, positions = np.unique(stamps & _TIME_MASK, return_index=True)
-        return {self._sites[time - 1]: n for time, n in zip(times.tolist(), positions.tolist())}
+        return {self.site_at(time): n for time, n in zip(times.tolist(), positions.tolist())}
 
 
 class Clocks:
@@ -57,8 +61,8 @@ class Clocks:
         # and what it knew at its last fence, which its atomics pass on.
         self._known, self._seen, self._fenced = np.zeros((3, self._size * has_fences), np.int64)
 
-    def unordered(self, stamps: Array, threads: Array, barriers_only: bool = False) -> Array:
-        """The positions of those accesses that do not happen before the thread at that position."""
+    def unseparated(self, stamps: Array, threads: Array) -> Array:
+        """The positions at which another thread made the access, with no barrier since."""
         positions = np.flatnonzero((stamps != 0) & (stamps >> TIME_BITS != threads))
         for level, met in self._met.items():
             if not positions.size:
@@ -70,12 +74,26 @@ class Clocks:
                 met[own - self._first], met[np.where(mates, other, own) - self._first]
             )
             positions = positions[~mates | (time > both)]
-        if self.has_fences and positions.size and not barriers_only:
-            nodes = self._known[threads[positions] - self._first]
-            questions = list(zip(nodes.tolist(), stamps[positions].tolist()))
-            answers = {question: self._knows(*question) for question in dict.fromkeys(questions)}
-            positions = positions[[not answers[question] for question in questions]]
         return positions
+
+    def unordered(self, stamps: Array, threads: Array, racing: set[tuple[Site, Site]]) -> Array:
+        """Like `unseparated`, but fences count too.
+
+        `racing` collects the pairs of statements that have raced. They are not judged again,
+        since a search that fails is a long one.
+        """
+        positions = self.unseparated(stamps, threads)
+        if not self.has_fences or not positions.size:
+            return positions
+        nodes = self._known[threads[positions] - self._first]
+        questions = dict(zip(zip(nodes.tolist(), stamps[positions].tolist()), positions.tolist()))
+        site_at, found = self.timeline.site_at, []
+        for (node, stamp), position in questions.items():
+            pair = site_at(stamp & _TIME_MASK), site_at(self.timeline.now)
+            if pair not in racing and not self._knows(node, stamp):
+                racing.add(pair)
+                found.append(position)
+        return np.array(found, np.int64)
 
     def meet(self, threads: Array, level: int) -> None:
         """A barrier: the threads of each team are ordered after each other, and share all news."""

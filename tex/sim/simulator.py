@@ -14,7 +14,6 @@ from tex.ir.dtypes import Number
 from tex.ir.evaluate import Evaluator, is_evaluable
 from tex.ir.expr import Buffer, Var
 from tex.ir.function import LoopFunction
-from tex.ir.visit import written_buffers
 from tex.sim.accesses import Launch, Machine
 from tex.sim.batch import Batch
 from tex.sim.findings import Findings
@@ -52,10 +51,7 @@ def _findings_of(function: LoopFunction, values: Mapping[Any, Array | Number]) -
     memories, scalars = {}, {}
     for key, value in values.items():
         if isinstance(key, Buffer):
-            array = np.asarray(value)
-            if not array.flags.writeable and key in written_buffers(function.body):
-                array = _writable_twin(key, array)
-            memories[key] = Memory.of_argument(key, array, key in outputs)
+            memories[key] = Memory.of_argument(key, np.asarray(value), key in outputs)
         else:
             scalars[key] = array_of(value, key.dtype)[()]
     machine = Machine(Findings(function), memories, steering_buffers(function.body))
@@ -68,13 +64,6 @@ def _findings_of(function: LoopFunction, values: Mapping[Any, Array | Number]) -
             problem = f"the output {output.name}[{offsets[0]}]{more} is never written"
             machine.findings.add_unplaced("uninitialized-read", problem)
     return machine.findings.in_order()
-
-
-def _writable_twin(buffer: Buffer, array: Array) -> Array:
-    """Hand-written code may use an input as scratch memory."""
-    memory = Memory.of_argument(buffer, array, is_output=False)
-    start = -memory.low * array.itemsize
-    return np.ndarray(array.shape, array.dtype, memory.data.copy().view("u1"), start, array.strides)
 
 
 def _run_kernel(

@@ -25,9 +25,8 @@ def steering_buffers(body: Body) -> frozenset[Buffer]:
         statements, controls = pending.pop()
         for stmt in statements:
             own = expressions_of(stmt)
-            used = controls.union(
-                (load.buffer for load in loads_in(own)), *(e.variables for e in own)
-            )
+            used = controls | {load.buffer for load in loads_in(own)}
+            used.update(*(expr.variables for expr in own))
             for place in writes_of(stmt):
                 sources[place.buffer] |= used
             if isinstance(stmt, Let | For):
