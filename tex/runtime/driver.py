@@ -9,7 +9,7 @@ from typing import Any
 from tex.errors import DeviceError, caller_span
 
 WITHOUT_GPU = (
-    'set TEX_SIMULATE=1 to run GPU code on the simulator, build for the target "sim" or "cpu", '
+    'set TEX_SIMULATE=1 to run GPU code on the simulator, build for the target "cpu" or "sim", '
     "or call the function on NumPy arrays; "
     "`kernel.get_source()` and `texc emit` show the CUDA without a GPU"
 )
