@@ -166,6 +166,21 @@ def unknown_intrinsic(ib, x, out):
     tir.call_intrin("float32", "tir.expp", 1.0)  # here
 
 
+@refused("the external function `nosuch` cannot be called")
+def unknown_cuda_function(ib, x, out):
+    out[0] = tir.call_extern("int32", "nosuch", x[0])  # here
+
+
+@refused("the external function `nosuch` cannot be called", target="cpu")
+def unknown_c_function(ib, x, out):
+    out[0] = tir.call_extern("int32", "nosuch", x[0])  # here
+
+
+@refused("the external function `atomicAdd` cannot be called")
+def wrong_operands_of_a_cuda_function(ib, x, out):
+    out[0] = tir.call_extern("int32", "atomicAdd", x[0])  # here
+
+
 @refused("is not the name of a C function")
 def no_result_type(ib, x, out):
     tir.call_extern("abs", x[0])  # here

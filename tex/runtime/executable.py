@@ -13,6 +13,7 @@ from tex.codegen.emitter import Source
 from tex.ir.expr import Buffer, constant_of
 from tex.ir.plan import LaunchPlan
 from tex.runtime.c_compiler import compile_c
+from tex.runtime.external_calls import blaming_external_calls
 from tex.runtime.nvrtc import Cubin, Resources, compile_cuda
 from tex.target import DEFAULT_ARCH, Target
 
@@ -40,9 +41,10 @@ class Executable:
     @cached_property
     def binary(self) -> Cubin | ctypes.CDLL:
         """A loaded library for `cpu`, and else a cubin."""
-        if not self.target.has_threads:
-            return compile_c(self.source.text, self.fast_math)
-        return compile_cuda(self.source.text, self.target.arch or DEFAULT_ARCH, self.fast_math)
+        with blaming_external_calls(self.plan):
+            if not self.target.has_threads:
+                return compile_c(self.source.text, self.fast_math)
+            return compile_cuda(self.source.text, self.target.arch or DEFAULT_ARCH, self.fast_math)
 
     def compile(self) -> None:
         """Compiles now, so that the build meets any failure, and not the first call."""
