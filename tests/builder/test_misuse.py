@@ -219,7 +219,7 @@ _THREADS = "// attr [iter_var(threadIdx.x, , threadIdx.x)] thread_extent = "
     [
         (["", _THREADS + "x[0]"], "known before the launch"),
         ([_THREADS + "1", _THREADS + "2"], "two extents in one kernel"),
-        (["", "while ((x[0] < 1)) {", _THREADS + "1", "}"], "cannot launch kernels"),
+        (["", "while ((x[0] < 1)) {", _THREADS + "1", "}"], "around the start of others"),
     ],
 )
 def test_ir_text_that_cannot_be_launched(lines, words, target):

@@ -11,7 +11,6 @@ from tex.ir.printer import format_function
 from tex.ir.stmt import Allocate, Stmt
 from tex.ir.visit import reads_of, walk, writes_of
 from tex.lowering.flat_indices import flatten_indices
-from tex.reader.functions import read_function
 from tex.reader.runnable import check_runnable
 from tex.runtime.arguments import refusal
 
@@ -20,6 +19,8 @@ class ParsedIR(Lowered):
     """A dump that has been read. It prints `as_written`, and `function` is what gets built."""
 
     def __init__(self, text: str, file: str) -> None:
+        from tex.reader.functions import read_function  # loads lark
+
         self.file = file
         self.as_written, self.warnings = read_function(text, file)
 
