@@ -77,7 +77,10 @@ def in_place_pairs(
             readers |= {tensor: {None} for tensor in op.inputs}
     for stage, definition in definitions.items():
         own = tuple(axis.index for axis in stage.root_axes)
-        plain = not (definition.reduction or definition.scatter) and len(stage.tensors) == 1
+        plain = (
+            not (definition.reduction or definition.scatter or stage.site)
+            and len(stage.tensors) == 1
+        )
         for load in loads_in(definition.expressions()):
             reader = stage.tensors[0] if plain and load.args == own else None
             readers.setdefault(load.buffer, set()).add(reader)

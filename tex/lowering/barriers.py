@@ -4,25 +4,58 @@ from __future__ import annotations
 
 from dataclasses import dataclass, replace
 
-from tex.ir.expr import Buffer, constant_of
+from tex.arith.polynomial import expand
+from tex.ir.expr import THREAD_INDICES, Buffer, Const, Expr, Load, Op, Var, constant_of
 from tex.ir.function import LoopFunction
-from tex.ir.stmt import Barrier, Body, For, Produce, Stmt, ThreadExtent
-from tex.ir.visit import bodies_of, map_bodies, reads_of, walk, writes_of
-from tex.lowering.scopes import starts_hand_written
+from tex.ir.stmt import Barrier, Body, For, If, Produce, Stmt
+from tex.ir.visit import reads_of, walk, writes_of
+from tex.lowering.scopes import map_kernels
+
+# A shared buffer, and which of its copies if it has several that are used in turn.
+_Slot = tuple[Buffer, Expr | None]
 
 
 @dataclass(frozen=True)
 class _Traffic:
-    """Shared buffers that are read and written, with no barrier in between."""
+    """Shared memory that is read and written, with no barrier in between."""
 
-    reads: frozenset[Buffer] = frozenset()
-    writes: frozenset[Buffer] = frozenset()
+    reads: frozenset[_Slot] = frozenset()
+    writes: frozenset[_Slot] = frozenset()
 
     def __or__(self, other: _Traffic) -> _Traffic:
         return _Traffic(self.reads | other.reads, self.writes | other.writes)
 
     def conflicts_with(self, later: _Traffic) -> bool:
-        return bool(self.writes & later.reads or self.reads & later.writes)
+        pairs = ((self.writes, later.reads), (self.reads, later.writes))
+        return any(_overlap(a, b) for first, second in pairs for a in first for b in second)
+
+    def across(self, loop: Var) -> _Traffic:
+        """As seen from another iteration of `loop`."""
+        reads, writes = (
+            frozenset(
+                (b, None if turn is None or loop in turn.variables else turn) for b, turn in slots
+            )
+            for slots in (self.reads, self.writes)
+        )
+        return _Traffic(reads, writes)
+
+
+def _slot(place: Load) -> _Slot:
+    match place.args:
+        case (Op("floormod", (_, Const())) as turn, *_) if turn.variables.isdisjoint(
+            THREAD_INDICES
+        ):
+            return place.buffer, turn
+    return place.buffer, None
+
+
+def _overlap(first: _Slot, second: _Slot) -> bool:
+    (buffer, turn), (other, other_turn) = first, second
+    if buffer is not other or turn is None or other_turn is None:
+        return buffer is other
+    gap = (expand(turn.args[0]) - expand(other_turn.args[0])).value
+    copies = constant_of(turn.args[1])
+    return gap is None or not copies or turn.args[1] is not other_turn.args[1] or gap % copies == 0
 
 
 @dataclass(frozen=True)
@@ -35,30 +68,23 @@ class _Summary:
 
 
 def insert_barriers(function: LoopFunction) -> LoopFunction:
-    return replace(function, body=_outside_kernels(function.body))
+    return replace(function, body=map_kernels(function.body, lambda body: _sequence(body)[0]))
 
 
-def _outside_kernels(body: Body) -> Body:
-    if any(starts_hand_written(stmt) for stmt in body):
-        return body
-    if any(isinstance(stmt, ThreadExtent) for stmt in body):
-        return _sequence(body)[0]
-    return tuple(map_bodies(stmt, _outside_kernels) for stmt in body)
+def _traffic_of(stmt: Stmt) -> _Traffic:
+    """Of a statement without barriers. What it reads at a place that it writes is its own."""
+    statements = list(walk((stmt,))) if isinstance(stmt, If) else [stmt]
+    written = {p for each in statements for p in writes_of(each) if p.buffer.scope == "shared"}
+    read = {p for each in statements for p in reads_of(each) if p.buffer.scope == "shared"}
+    return _Traffic(frozenset(map(_slot, read - written)), frozenset(map(_slot, written)))
 
 
-def _own_traffic(stmt: Stmt) -> _Traffic:
-    written = frozenset(p.buffer for p in writes_of(stmt) if p.buffer.scope == "shared")
-    read = frozenset(p.buffer for p in reads_of(stmt) if p.buffer.scope == "shared")
-    return _Traffic(read, written)
-
-
-def _sequence(body: Body, own: frozenset[Buffer] = frozenset()) -> tuple[Body, _Summary]:
-    """`own` are the buffers being produced: a thread reads there only what it wrote itself."""
+def _sequence(body: Body) -> tuple[Body, _Summary]:
     result: list[Stmt] = []
     head = pending = _Traffic()
     waits = False
     for original in body:
-        stmt, summary = _statement(original, own)
+        stmt, summary = _statement(original)
         if pending.conflicts_with(summary.head):
             result.append(Barrier(origin=stmt.origin))
             pending, waits = _Traffic(), True
@@ -69,38 +95,31 @@ def _sequence(body: Body, own: frozenset[Buffer] = frozenset()) -> tuple[Body, _
     return tuple(result), _Summary(head, pending, waits)
 
 
-def _statement(stmt: Stmt, own: frozenset[Buffer]) -> tuple[Stmt, _Summary]:
-    traffic = _own_traffic(stmt)
-    traffic = replace(traffic, reads=traffic.reads - own)
+def _statement(stmt: Stmt) -> tuple[Stmt, _Summary]:
     match stmt:
         case Barrier():
             return stmt, _Summary(waits=True)
         case Produce(_, body):
-            body, summary = _sequence(body, _produced(body))
+            body, summary = _sequence(body)
             return replace(stmt, body=body), summary
-        case For(_, _, extent, body):
-            body, summary = _sequence(body, own)
-            if summary.tail.conflicts_with(summary.head):
-                # The next iteration overwrites what this one read last.
-                body, summary = (
-                    (*body, Barrier(origin=stmt.origin)),
-                    _Summary(summary.head, waits=True),
-                )
-            waits = summary.waits and (constant_of(extent) or 0) > 0
-            tail = summary.tail if waits else summary.tail | traffic
-            return replace(stmt, body=body), _Summary(summary.head | traffic, tail, waits)
-    # A guard holds only the stores of one stage, and those never need a barrier between them.
-    for inner in walk(tuple(each for body in bodies_of(stmt) for each in body)):
-        found = _own_traffic(inner)
-        traffic |= replace(found, reads=found.reads - own)
+        case For(var, _, extent, body):
+            body, summary = _sequence(body)
+            traffic = _traffic_of(stmt)
+            head, tail = summary.head.across(var) | traffic, summary.tail.across(var)
+            waits = summary.waits
+            if tail.conflicts_with(head):
+                body, tail, waits = (*body, Barrier(origin=stmt.origin)), _Traffic(), True
+            waits = waits and (constant_of(extent) or 0) > 0
+            return replace(stmt, body=body), _Summary(
+                head, tail if waits else tail | traffic, waits
+            )
+        case If(_, (Produce(), *_) as body):
+            # Whole stages are guarded only by what all threads agree on.
+            body, summary = _sequence(body)
+            traffic = _traffic_of(replace(stmt, body=()))
+            return replace(stmt, body=body), _Summary(
+                summary.head | traffic, summary.tail | traffic
+            )
+    # Any other guard holds only stores of one stage, and those need no barrier between them.
+    traffic = _traffic_of(stmt)
     return stmt, _Summary(traffic, traffic)
-
-
-def _produced(body: Body) -> frozenset[Buffer]:
-    """The shared buffers that a stage writes itself, not through a stage computed within it."""
-    found: set[Buffer] = set()
-    for stmt in body:
-        if not isinstance(stmt, Produce):
-            found |= _own_traffic(stmt).writes
-            found.update(*map(_produced, bodies_of(stmt)))
-    return frozenset(found)

@@ -8,7 +8,11 @@ from collections.abc import Mapping, Sequence
 from tex.errors import ScheduleError
 from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import BLOCK_INDICES, THREAD_INDICES, Expr, Var, constant_of
-from tex.lowering.placement import Placed
+from tex.ir.function import LoopFunction
+from tex.ir.stmt import Allocate, Body
+from tex.ir.visit import walk
+from tex.lowering.placed import Placed
+from tex.lowering.scopes import map_kernels
 from tex.target import Target
 
 
@@ -54,21 +58,26 @@ def _refusal(members: Sequence[Placed], var: Var, reason: str, hint: str) -> Sch
     return stage.late_refusal("bind", loop.axis, reason, hint)
 
 
-def check_shared_memory(members: Sequence[Placed], target: Target) -> None:
-    sizes = {
-        buffer: count * size_in_bytes(buffer.dtype)
-        for member in members
-        for buffer in member.storage.buffers
-        if buffer.scope == "shared" and (count := constant_of(buffer.element_count)) is not None
-    }
-    if target.has_threads and sum(sizes.values()) > target.limits.shared_bytes:
-        largest = max(sizes, key=sizes.__getitem__)
-        stage = next(m.nest.stage for m in members if largest in m.storage.buffers)
-        listing = ", ".join(f"{buffer.name}: {size}" for buffer, size in sizes.items())
-        raise stage.late_refusal(
-            "compute_at",
-            None,
-            f"a block needs {sum(sizes.values())} bytes of shared memory ({listing}),"
-            f" and the device allows {target.limits.shared_bytes}",
-            "use smaller tiles, or compute a stage at an inner loop",
-        )
+def check_shared_memory(function: LoopFunction, target: Target) -> None:
+    """Takes flat IR, in which buffers already share what memory they can."""
+
+    def check(kernel: Body) -> Body:
+        sizes = {
+            stmt: count * size_in_bytes(stmt.buffer.dtype)
+            for stmt in walk(kernel)
+            if isinstance(stmt, Allocate) and stmt.buffer.scope == "shared"
+            if (count := constant_of(stmt.buffer.element_count)) is not None
+        }
+        by_buffer = {stmt.buffer: size for stmt, size in sizes.items()}
+        if (needed := sum(by_buffer.values())) > target.limits.shared_bytes:
+            largest = max(sizes, key=sizes.__getitem__)
+            listing = ", ".join(f"{buffer.name}: {size}" for buffer, size in by_buffer.items())
+            raise ScheduleError(
+                f"compute_at on stage {largest.buffer.name}: a block needs {needed} bytes of shared"
+                f" memory ({listing}), and the device allows {target.limits.shared_bytes}",
+                largest.origin,
+                "use smaller tiles, or compute a stage at an inner loop",
+            )
+        return kernel
+
+    map_kernels(function.body, check)

@@ -15,7 +15,7 @@ def flatten_indices(function: LoopFunction) -> LoopFunction:
     analyzer = analyzer_for(function.signature)
     flat: dict[Buffer, Buffer] = {
         stmt.buffer: replace(
-            stmt.buffer, extents=(analyzer.simplify(_span(stmt.buffer)),), strides=None
+            stmt.buffer, extents=(analyzer.simplify(elements_spanned(stmt.buffer)),), strides=None
         )
         for stmt in walk(function.body)
         if isinstance(stmt, Allocate)
@@ -26,8 +26,7 @@ def flatten_indices(function: LoopFunction) -> LoopFunction:
         if len(load.args) != len(load.buffer.extents):
             # Hand-written stages address their buffers by offset already.
             return load.moved(buffer, load.args)
-        terms = zip(load.args, load.buffer.element_strides, strict=True)
-        return load.moved(buffer, [total(index * stride for index, stride in terms)])
+        return load.moved(buffer, [offset_of(load)])
 
     def rule(stmt: Stmt) -> list[Stmt]:
         if isinstance(stmt, Allocate):
@@ -37,8 +36,13 @@ def flatten_indices(function: LoopFunction) -> LoopFunction:
     return replace(function, body=map_statements(function.body, rule))
 
 
-def _span(buffer: Buffer) -> Expr:
+def elements_spanned(buffer: Buffer) -> Expr:
     """How many elements an allocation takes, with the padding that its strides leave."""
     if buffer.strides:
         return buffer.extents[0] * buffer.strides[0]
     return buffer.element_count
+
+
+def offset_of(load: Load) -> Expr:
+    terms = zip(load.args, load.buffer.element_strides, strict=True)
+    return total(index * stride for index, stride in terms)

@@ -15,7 +15,8 @@ from tex.tensor.tensor import Tensor
 def definitions_of(schedule: Schedule, analyzer: Analyzer) -> dict[StageState, Definition]:
     """For each computed stage that is not inlined."""
     computed = [stage for stage in schedule.stages if isinstance(stage.op, ComputeOp)]
-    inliner = _Inliner({s: schedule.definition(s) for s in computed if s.inlined}, analyzer)
+    inlined = [stage for stage in computed if stage.inlined or stage.recomputed]
+    inliner = _Inliner({stage: schedule.definition(stage) for stage in inlined}, analyzer)
     return {s: schedule.definition(s).mapped(inliner.fill) for s in computed if not s.inlined}
 
 

@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tex.ir.expr import Buffer
+from tex.lowering.storage import padded
 from tex.schedule.schedule import Schedule
 from tex.schedule.state import StageState
 from tex.target import VECTOR_BYTES
@@ -12,6 +13,8 @@ from tex.tensor.extern import ExternOp
 from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.recurrence import RecurrenceOp
 from tex.tensor.tensor import Tensor
+
+IS_OUTPUT = "it is an output"
 
 
 class GlobalMemory:
@@ -21,8 +24,9 @@ class GlobalMemory:
     """
 
     def __init__(self, schedule: Schedule, arguments: Mapping[Tensor, Buffer]) -> None:
+        self._schedule = schedule
         self.workspaces: list[Buffer] = []
-        self.kept_whole = dict.fromkeys(arguments, "it is an output")
+        self.kept_whole = dict.fromkeys(arguments, IS_OUTPUT)
         self._buffers = dict(arguments)
         self._sharing: dict[Tensor, Tensor] = {}
         for stage in reversed(schedule.stages):
@@ -34,7 +38,7 @@ class GlobalMemory:
             self._share(op.base, stage.tensors[0], stage, f"{stage.name} updates it")
         elif isinstance(op, ExternOp):
             for tensor in op.inputs:
-                self.kept_whole.setdefault(tensor, f"the hand-written {stage.name} reads it")
+                self.kept_whole[tensor] = f"the hand-written {stage.name} reads it"
         elif isinstance(op, RecurrenceOp):
             for result, init, update, state in zip(
                 stage.tensors, op.init, op.update, op.states, strict=True
@@ -58,7 +62,8 @@ class GlobalMemory:
         while tensor in self._sharing:
             tensor = self._sharing[tensor]
         if tensor not in self._buffers:
-            buffer = Buffer(tensor.name, tensor.dtype, tensor.extents, alignment=VECTOR_BYTES)
+            layout = padded(tensor.extents, self._schedule[tensor].paddings)
+            buffer = Buffer(tensor.name, tensor.dtype, *layout, alignment=VECTOR_BYTES)
             self._buffers[tensor] = buffer
             self.workspaces.append(buffer)
         return self._buffers[tensor]

@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Iterable, Mapping, Sequence
-from dataclasses import dataclass, replace
+from dataclasses import dataclass, field, replace
 from functools import cached_property
 
 from tex.arith.analyzer import Analyzer
@@ -23,6 +23,7 @@ from tex.ir.expr import (
     conjuncts,
     select,
 )
+from tex.ir.printer import format_expr
 from tex.ir.stmt import LoopKind
 from tex.ir.visit import loads_in, substitute
 from tex.lowering.regions import Region
@@ -39,13 +40,17 @@ MOST_UNROLLED = 4096
 
 @dataclass(frozen=True, eq=False)
 class Loop:
-    """`axis` is the leaf that other stages can be computed at."""
+    """`axis` is the leaf that other stages can be computed at. A shared loop has one `identity`."""
 
     axis: Axis | None
     var: Var
     extent: Expr
     kind: LoopKind = "serial"
     reduces: bool = False
+    identity: object = field(default_factory=object)
+
+    def with_kind(self, kind: LoopKind) -> Loop:
+        return replace(self, kind=kind)
 
     @property
     def scans(self) -> bool:
@@ -69,6 +74,8 @@ class Surroundings:
     threads: tuple[tuple[Var, Expr], ...] = ()
     guards: tuple[Expr, ...] = ()
     on_gpu: bool = False
+    # The outer loops of the stage that this one is computed with.
+    shared: tuple[Loop, ...] = ()
 
 
 @dataclass(frozen=True, eq=False)
@@ -124,8 +131,11 @@ class Nest:
         self.stage, self.region, self.around, self._base = stage, region, around, base
         self.threads = dict(around.threads)
         self.axis_extents: dict[Var, Expr] = {}
-        self._loop_of: dict[Axis, Loop] = {}
+        self.loop_of: dict[Axis, Loop] = {}
         self._variables = {leaf: Var(leaf.name) for leaf in stage.leaves} | stage.hardware
+        for leaf, loop in zip(stage.leaves, around.shared, strict=False):
+            if leaf not in stage.hardware and not loop.on_hardware:
+                self._variables[leaf] = loop.var
         spatial_axes = stage.spatial_axes
         extents = dict(zip((axis.index for axis in spatial_axes), region.extents, strict=True))
         values, split_guards = self._derive(extents, {}, reduces=False)
@@ -139,7 +149,7 @@ class Nest:
         ]
         subscripts, shape_guards = region.coordinates(self.place)
         self._at = dict(zip((axis.index for axis in spatial_axes), subscripts, strict=True))
-        unguarded = analyzer_within(base, self.threads, [*around.loops, *self._loop_of.values()])
+        unguarded = analyzer_within(base, self.threads, [*around.loops, *self.loop_of.values()])
         self.spatial, self.guards = _needed(
             unguarded, [*around.guards, *split_guards, *shape_guards]
         )
@@ -155,6 +165,7 @@ class Nest:
             self._add_reduction()
         self.loops = self._ordered_loops()
         self._check_extents()
+        self._join_shared_loops()
 
     def _concrete(self, analyzer: Analyzer, expr: Expr) -> Expr:
         return analyzer.simplify(substitute(expr, self._at))
@@ -187,7 +198,7 @@ class Nest:
         conditions = [substitute(guard, roots) for _, guard in reversed(guards)]
         for leaf in leaves:
             extent = substitute(extents[leaf.index], roots)
-            loop = self._loop_of[leaf] = self._loop(leaf, extent)
+            loop = self.loop_of[leaf] = self._loop(leaf, extent)
             if loop.extent is not extent:
                 conditions.insert(0, loop.var < extent)
             if loop.on_hardware:
@@ -205,6 +216,22 @@ class Nest:
                 f"the axis {leaf.name} is inside a GPU kernel, which has no CPU threads",
                 "bind it to a block or thread index",
             )
+        if kind == "vectorized" and leaf.kind != "spatial" and not self.around.on_gpu:
+            raise stage.late_refusal(
+                "vectorize",
+                leaf,
+                f"on a CPU, the lanes of the {leaf.kind} axis {leaf.name} depend on each other",
+                "rfactor that axis, and vectorize the spatial axis that it becomes",
+            )
+        if leaf in stage.hardware and (
+            not extent.pure or extent.variables & self._loop_variables()
+        ):
+            raise stage.late_refusal(
+                "bind",
+                leaf,
+                f"the extent of the axis {leaf.name} is not known before the kernel starts",
+                "split it by a constant and bind the inner axis",
+            )
         if kind == "unrolled" or (kind == "vectorized" and self.around.on_gpu):
             most = constant_upper_bound(self._base, self._base.poly(extent))
             if most is None or most > MOST_UNROLLED:
@@ -219,6 +246,10 @@ class Nest:
             kind = "unrolled"
         return Loop(leaf, self._variables[leaf], extent, kind, leaf.kind == "reduce")
 
+    def _loop_variables(self) -> set[Var]:
+        outer = (loop.var for loop in self.around.loops)
+        return {*HARDWARE_ORDER, *outer, *self._variables.values()}
+
     def _add_reduction(self) -> None:
         reduction = self.reduction
         assert reduction is not None
@@ -229,7 +260,7 @@ class Nest:
         }
         values, guards = self._derive(extents, starts, reduces=True)
         self._at |= {index: values[index] for index in starts}
-        own = [loop for loop in self._loop_of.values() if loop.reduces]
+        own = [loop for loop in self.loop_of.values() if loop.reduces]
         entered = analyzer_within(
             self.spatial, {loop.var: loop.extent for loop in own if loop.on_hardware}, own
         )
@@ -243,7 +274,7 @@ class Nest:
         """Virtual threads go innermost, where they share all that the outer loops fetch."""
         loops, virtual = [], []
         for leaf in self.stage.leaves:
-            loop = self._loop_of[leaf]
+            loop = self.loop_of[leaf]
             if leaf in self.stage.bindings and not loop.on_hardware:
                 virtual.append(replace(loop, axis=None))
                 loop = Loop(leaf, Var(leaf.name), ONE)
@@ -273,9 +304,66 @@ class Nest:
                 guard = all_of(each for each in guards if not each.variables & later)
                 self.loops[depth] = replace(loop, extent=select(guard, loop.extent, 0))
 
+    def _join_shared_loops(self) -> None:
+        for depth, theirs in enumerate(self.around.shared):
+            own = self.loops[depth] if depth < len(self.loops) else None
+            same = own is not None and own.var is theirs.var and own.kind == theirs.kind
+            if (
+                own is None
+                or not same
+                or not (
+                    own.on_hardware
+                    or (own.extent.pure and self._base.equal(own.extent, theirs.extent))
+                )
+            ):
+                raise self.stage.late_refusal(
+                    "compute_with",
+                    None,
+                    f"its loop number {depth} is {_described(own)}, but would have to be"
+                    f" {_described(theirs)}",
+                    "split, order, bind and mark the outer loops of both stages alike",
+                )
+            self.loops[depth] = replace(own, identity=theirs.identity)
+
+    def check_uniform(self, index: Var) -> None:
+        """Threads that exchange values have to go through the loops around that together."""
+        axis = next(axis for axis, var in self.stage.hardware.items() if var is index)
+        for loop in (*self.around.loops, *self.loops[: self.reduction_depth]):
+            if not loop.extent.variables.isdisjoint(THREAD_INDICES):
+                raise self.stage.late_refusal(
+                    "bind",
+                    axis,
+                    f"the threads of the axis {axis.name} exchange values inside {loop.var.name},"
+                    " whose extent differs from thread to thread",
+                    f"compute the stage outside {loop.var.name}",
+                )
+
+    def check_store_predicate(self, scope: str) -> None:
+        """It is harmless if it holds for each thread that has to store."""
+        predicate, stage = self.stage.store_predicate, self.stage
+        if predicate is None:
+            return
+        spatial = {loop.var for loop in self.loops if not loop.reduces} | dict(
+            self.around.threads
+        ).keys()
+        sharing = (
+            THREAD_INDICES if scope == "shared" else HARDWARE_ORDER if scope == "global" else ()
+        )
+        values = {**self.leaf_values, **self._at}
+        values |= {axis.index: var for axis, var in stage.hardware.items()}
+        at_store = substitute(predicate, values)
+        at_store = substitute(at_store, {var: ZERO for var in sharing if var not in spatial})
+        if not self.spatial.proves(at_store):
+            raise stage.late_refusal(
+                "set_store_predicate",
+                None,
+                f"{format_expr(predicate)} could keep a needed value from being stored",
+                "leave the step out: tex lets one thread store each value",
+            )
+
     def thread_guards(self, reduces: bool) -> list[Expr]:
         """Keeps out the threads that a wider stage of the same kernel adds."""
-        reducing = {loop.var for loop in self._loop_of.values() if loop.reduces}
+        reducing = {loop.var for loop in self.loop_of.values() if loop.reduces}
         return [
             var < extent for var, extent in self.threads.items() if (var in reducing) == reduces
         ]
@@ -316,3 +404,11 @@ class Nest:
             roots = [*self.step_guards, *self.reduction.sources]
             add(roots, self.stepping, self.guards + self.step_guards, len(self.loops))
         return found
+
+
+def _described(loop: Loop | None) -> str:
+    if loop is None:
+        return "missing"
+    name = loop.var.name if loop.axis is None else loop.axis.name
+    mark = f"bound to {loop.var.name}" if loop.on_hardware else loop.kind
+    return f"{name} ({mark}, of extent {format_expr(loop.extent)})"

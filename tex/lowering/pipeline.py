@@ -8,6 +8,7 @@ from tex.ir.expr import Buffer
 from tex.ir.function import LoopFunction, Requirement
 from tex.lowering.arguments import argument_buffers, in_place_pairs, lowered_signature
 from tex.lowering.barriers import insert_barriers
+from tex.lowering.device_limits import check_shared_memory
 from tex.lowering.divisions import lower_divisions
 from tex.lowering.flat_indices import flatten_indices
 from tex.lowering.full_tiles import separate_full_tiles
@@ -18,6 +19,7 @@ from tex.lowering.placement import Placement
 from tex.lowering.root_stages import write_root_stages
 from tex.lowering.scopes import analyzer_for
 from tex.lowering.shared_indices import share_indices
+from tex.lowering.shared_reuse import reuse_shared_memory
 from tex.lowering.shared_values import share_values
 from tex.lowering.simplification import simplify
 from tex.lowering.vectors import vectorize
@@ -27,6 +29,7 @@ from tex.tensor.program import Program
 from tex.tensor.tensor import Tensor
 
 PASSES: tuple[Callable[[LoopFunction], LoopFunction], ...] = (
+    reuse_shared_memory,
     insert_barriers,
     flatten_indices,
     simplify,
@@ -59,6 +62,8 @@ def lower_schedule(
         function = run_pass(function)
         if observe is not None:
             observe(run_pass.__name__, function)
+    if target is not None:
+        check_shared_memory(function, target)
     return function
 
 
@@ -75,5 +80,5 @@ def write_loops(
     definitions = definitions_of(schedule, analyzer)
     memory = GlobalMemory(schedule, arguments)
     placement = Placement(schedule, definitions, memory, analyzer)
-    body = write_root_stages(schedule, placement, memory, analyzer, target)
+    body = write_root_stages(placement, memory, analyzer, target)
     return LoopFunction(signature, body, in_place_pairs(schedule, definitions, arguments))

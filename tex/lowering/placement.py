@@ -4,14 +4,18 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
-from dataclasses import dataclass, field, replace
+from dataclasses import replace
 from functools import reduce
 
 from tex.arith.analyzer import Analyzer
+from tex.errors import ScheduleError
 from tex.ir.expr import THREAD_INDICES, Buffer, Expr, Load, Var, apply
-from tex.lowering.memory import GlobalMemory
+from tex.lowering.coverage import covers_once
+from tex.lowering.memory import IS_OUTPUT, GlobalMemory
 from tex.lowering.nest import Loop, Nest, Read, Surroundings, analyzer_within
+from tex.lowering.placed import Placed
 from tex.lowering.regions import Footprint, Region, region_of
+from tex.lowering.stage_order import leader_of, ordered_stages
 from tex.lowering.storage import OWNERS, Storage, locate, region_storage
 from tex.schedule.schedule import Schedule
 from tex.schedule.state import Site, StageState
@@ -20,29 +24,8 @@ from tex.tensor.recurrence import RecurrenceOp
 from tex.tensor.tensor import Tensor
 
 
-@dataclass(eq=False)
-class Placed:
-    """A stage with all that is needed to write its loops.
-
-    `located` says where it finds each element that it reads of a stage computed in a loop.
-    `inside` lists the stages that are computed within each number of its loops.
-    """
-
-    nest: Nest
-    storage: Storage
-    located: dict[Load, Load] = field(default_factory=dict)
-    inside: dict[int, list[Placed]] = field(default_factory=lambda: defaultdict(list))
-
-    def family(self) -> list[Placed]:
-        """Itself and every stage that is computed in its loops."""
-        members = [self]
-        for member in members:
-            members += [each for stages in member.inside.values() for each in stages]
-        return members
-
-
 class Placement:
-    """`placed` has every computed stage that is needed and not inlined.
+    """`placed` has every computed stage that is needed and not inlined; `order` all not inlined.
 
     `scan_of` gives the `te.scan` that a stage is part of, and `times` the loop of each scan.
     """
@@ -55,43 +38,91 @@ class Placement:
         base: Analyzer,
     ) -> None:
         self._definitions, self._memory, self._base = definitions, memory, base
+        self.order = ordered_stages(schedule, definitions)
         self.placed: dict[StageState, Placed] = {}
         self.scan_of: dict[StageState, StageState] = {}
         self.times: dict[StageState, Loop] = {}
+        self._in_cells: set[StageState] = set()
         self._reads: dict[Buffer, list[Read]] = defaultdict(list)
         self._kernels = {_root_of(stage) for stage in definitions if stage.hardware}
         for stage in schedule.stages:
-            if isinstance(op := stage.op, RecurrenceOp):
-                parts: list[StageState] = [
-                    *(schedule[t] for t in op.init),
-                    *(schedule[o] for o in op.cell),
-                ]
-                self.scan_of |= dict.fromkeys(parts, stage)
-                self.times[stage] = Loop(None, Var(op.scan_axis.name), op.scan_axis.extent)
-                if stage.environment and not self._kernels.isdisjoint(parts):
-                    self._kernels.update(parts)
+            if isinstance(stage.op, RecurrenceOp):
+                self._add_scan(schedule, stage, stage.op)
             if stage.inlined and (reason := memory.reason_to_keep(stage)):
                 raise stage.late_refusal(
                     "compute_inline", None, f"{reason}, so it has to be stored"
                 )
-        for computed in reversed(list(definitions)):
-            self._place(computed)
+        for computed in reversed(self.order):
+            if computed in definitions:
+                self._place(computed)
+
+    def _add_scan(self, schedule: Schedule, stage: StageState, op: RecurrenceOp) -> None:
+        cell = {schedule[tensor] for tensor in (*op.states, *op.update)}
+        for each in schedule.stages[: schedule.stages.index(schedule[stage.op])]:
+            # Steps can have added stages to the cell.
+            if each not in self.scan_of and any(schedule[t] in cell for t in schedule.inputs(each)):
+                cell.add(each)
+        members = {*cell, *(schedule[tensor] for tensor in op.init)}
+        parts = [each for each in self.order if each in members and each in self._definitions]
+        for part in parts:
+            added = part in cell and part.tensors[0].op not in op.cell
+            if part.partner or (added and part.site is None):
+                step = "compute_with" if part.partner else "compute_root"
+                raise part.late_refusal(
+                    step, None, f"it is a step of the scan {stage.name}", "use compute_at"
+                )
+        self._in_cells |= cell
+        self.scan_of |= dict.fromkeys(parts, stage)
+        self.times[stage] = Loop(None, Var(op.scan_axis.name), op.scan_axis.extent)
+        if stage.environment and not self._kernels.isdisjoint(parts):
+            self._kernels.update(parts)
 
     def _place(self, stage: StageState) -> None:
         reads = [read for tensor in stage.tensors for read in self._reads[tensor]]
         if not reads and not self._memory.reason_to_keep(stage):
             return
+        leader, shared = self._shared_loops(stage)
         site = stage.site
-        placed = self._at_root(stage) if site is None else self._at_site(stage, site, reads)
+        placed = (
+            self._at_root(stage, shared)
+            if site is None
+            else self._at_site(stage, site, reads, shared)
+        )
+        placed.nest.check_store_predicate(placed.storage.scope)
         self.placed[stage] = placed
+        if leader is not None:
+            leader.followers[len(shared)].insert(0, placed)
         for read in placed.nest.reads:
             self._reads[read.load.buffer].append(read)
 
-    def _at_root(self, stage: StageState) -> Placed:
-        around = Surroundings(on_gpu=stage in self._kernels)
+    def _shared_loops(self, stage: StageState) -> tuple[Placed | None, tuple[Loop, ...]]:
+        if stage.partner is None:
+            return None, ()
+        leader = self.placed.get(stage.partner.stage)
+        depth = leader.nest.depth_of(stage.partner.axis) if leader else None
+        if leader is None or depth is None or stage.partner.stage in self.scan_of:
+            reason = (
+                f"the axis {stage.partner.axis.name} is no loop of {stage.partner.stage.name} now"
+            )
+            raise stage.late_refusal("compute_with", None, reason)
+        return leader, tuple(leader.nest.loops[:depth])
+
+    def _at_root(self, stage: StageState, shared: tuple[Loop, ...]) -> Placed:
+        if stage.scope in ("shared", "local") and self._kernels:
+            raise stage.late_refusal(
+                "set_scope",
+                None,
+                f"{stage.scope} memory does not outlive a kernel, but the stage is one of its own",
+                "compute it at an axis of the stage that reads it",
+            )
+        if stage.double_buffered:
+            reason = "it is not computed in a loop, so there is no next iteration to fetch"
+            raise stage.late_refusal("double_buffer", None, reason, "use compute_at")
+        around = Surroundings(on_gpu=_root_of(stage) in self._kernels, shared=shared)
         region = Region.whole(tuple(axis.extent for axis in stage.spatial_axes))
-        scan = self.scan_of.get(stage)
-        if scan and isinstance(scan.op, RecurrenceOp) and stage.tensors[0].op in scan.op.cell:
+        if stage in self._in_cells:
+            scan = self.scan_of[stage]
+            assert isinstance(scan.op, RecurrenceOp)
             time = self.times[scan]
             around = replace(around, loops=(time,))
             region = region.at_row(scan.op.scan_axis.start + (time.var if time.iterates else 0))
@@ -99,25 +130,17 @@ class Placement:
         buffers = tuple(self._memory[tensor] for tensor in stage.tensors)
         return Placed(nest, Storage(buffers, tuple(nest.subscripts)))
 
-    def _at_site(self, stage: StageState, site: Site, reads: list[Read]) -> Placed:
+    def _at_site(
+        self, stage: StageState, site: Site, reads: list[Read], shared: tuple[Loop, ...]
+    ) -> Placed:
         parent, depth = self._checked_site(stage, site, reads)
-        on_gpu = parent.nest.around.on_gpu
-        bound = {var: axis for axis, var in stage.hardware.items()}
-        cooperates = any(
-            var in THREAD_INDICES and axis.kind != "reduce" for var, axis in bound.items()
-        )
-        scope = (
-            stage.scope
-            if stage.scope in ("shared", "local")
-            else "shared"
-            if cooperates
-            else "local"
-        )
         loops = (*parent.nest.around.loops, *parent.nest.loops[:depth])
+        scope = _scope_of(stage)
         threads = {
             var: self._widest([read.nest.threads[var] for read in reads])
             for var in OWNERS[scope]
-            if var not in bound and all(var in read.nest.threads for read in reads)
+            if var not in stage.hardware.values()
+            and all(var in read.nest.threads for read in reads)
         }
         fixed = {loop.var for loop in loops if not loop.on_hardware} | threads.keys()
         _check_uniform(stage, site, loops, fixed)
@@ -129,20 +152,33 @@ class Placement:
             guard
             for guard in reads[0].guards
             if guard.variables.isdisjoint(footprints[0].inner)
-            and all(any(guard is other for other in read.guards) for read in reads)
+            and all(guard in read.guards for read in reads)
         )
-        site_analyzer = analyzer_within(self._base, threads, loops)
         scanned = [dim for dim, axis in enumerate(stage.spatial_axes) if axis.kind == "scan"]
+        site_analyzer = analyzer_within(self._base, threads, loops)
         region = region_of(stage.tensors[0].extents, footprints, site_analyzer, whole=scanned)
-        around = Surroundings(loops, tuple(threads.items()), guards, on_gpu)
+        around = Surroundings(
+            loops, tuple(threads.items()), guards, parent.nest.around.on_gpu, shared
+        )
         nest = Nest(stage, self._definitions[stage], region, around, self._base)
-        placed = Placed(nest, region_storage(nest, scope, self._base))
+        turn = _turn(stage, loops[-1])
+        placed = Placed(nest, region_storage(nest, scope, self._base, turn))
+        if (why := self._memory.reason_to_keep(stage)) is not None:
+            placed.writes_through = why == IS_OUTPUT and covers_once(
+                nest, parent.nest, depth, self._definitions[site.stage], reads, self._base
+            )
+            if not placed.writes_through:
+                raise _only_a_part(stage, site, why)
         for number, read in enumerate(reads):
             assert isinstance(read.load.buffer, Tensor)
             buffer = placed.storage.buffers[read.load.buffer.value_index]
             indices = locate(nest, scope, read, region.place_of(number))
-            self.placed[read.nest.stage].located.setdefault(read.load, Load(buffer, indices))
-        parent.inside[depth].insert(0, placed)
+            found = Load(buffer, indices if turn is None else [turn, *indices])
+            self.placed[read.nest.stage].located.setdefault(read.load, found)
+        if stage.partner is None:
+            sharing = depth <= len(parent.nest.around.shared)
+            holder = self.placed[leader_of(site.stage)] if sharing else parent
+            holder.inside[depth].insert(0, placed)
         return placed
 
     def _widest(self, extents: list[Expr]) -> Expr:
@@ -152,9 +188,8 @@ class Placement:
         parent = self.placed.get(site.stage)
         depth = parent.nest.depth_of(site.axis) if parent else None
         where = f"the axis {site.axis.name} of {site.stage.name}"
-        if (why := self._memory.reason_to_keep(stage)) is not None:
-            reason = f"{why}, so all of it is needed, and not just a part at {where}"
-            raise stage.late_refusal("compute_at", None, reason, "use compute_root")
+        if not reads:
+            raise _only_a_part(stage, site, self._memory.reason_to_keep(stage))
         if site.stage.inlined:
             reason = f"{where} is gone, because {site.stage.name} is inlined"
         elif parent is None:
@@ -162,7 +197,7 @@ class Placement:
         elif depth is None:
             reason = f"{where} was split or fused afterwards"
         else:
-            loop = parent.nest.loops[depth - 1]
+            loop = parent.nest.loops[depth - 1].identity
             outside = next((read for read in reads if loop not in _loops_around(read)), None)
             if outside is None:
                 return parent, depth
@@ -176,9 +211,9 @@ class Placement:
             if all(loop in _loops_around(read) for read in reads)
         ]
         lines = [f's["{stage.name}"].compute_root()']
-        for loop in common:
-            for owner, placed in self.placed.items():
-                if loop.axis is not None and loop in placed.nest.loops:
+        for owner, placed in self.placed.items():
+            for loop in placed.nest.loops:
+                if loop.axis is not None and loop.identity in common:
                     axis = loop.axis.name.replace(".", "_")
                     lines.append(f's["{stage.name}"].compute_at(s["{owner.name}"], {axis})')
         return "these are legal:" + "".join(f"\n    {line}" for line in lines)
@@ -187,11 +222,38 @@ class Placement:
 def _root_of(stage: StageState) -> StageState:
     while stage.site is not None:
         stage = stage.site.stage
-    return stage
+    return leader_of(stage)
 
 
-def _loops_around(read: Read) -> tuple[Loop, ...]:
-    return (*read.nest.around.loops, *read.nest.loops[: read.depth])
+def _loops_around(read: Read) -> list[object]:
+    return [loop.identity for loop in (*read.nest.around.loops, *read.nest.loops[: read.depth])]
+
+
+def _scope_of(stage: StageState) -> str:
+    """Unless it is told, a stage is shared if threads compute it together."""
+    if stage.scope in ("shared", "local"):
+        return stage.scope
+    together = any(v in THREAD_INDICES and a.kind != "reduce" for a, v in stage.hardware.items())
+    return "shared" if together else "local"
+
+
+def _turn(stage: StageState, loop: Loop) -> Expr | None:
+    """Which copy of a double-buffered stage the present iteration uses."""
+    if stage.double_buffered and (loop.on_hardware or loop.kind in ("parallel", "vectorized")):
+        assert stage.site is not None
+        reason = f"the iterations of the axis {stage.site.axis.name} do not follow each other"
+        raise stage.late_refusal("double_buffer", None, reason, "compute it at a serial loop")
+    return loop.var % 2 if stage.double_buffered and loop.iterates else None
+
+
+def _only_a_part(stage: StageState, site: Site, why: str | None) -> ScheduleError:
+    return stage.late_refusal(
+        "compute_at",
+        None,
+        f"{why}, so each element has to be computed once, which the axis {site.axis.name}"
+        f" of {site.stage.name} is not known to do",
+        "use compute_root, or compute_with",
+    )
 
 
 def _check_uniform(stage: StageState, site: Site, loops: tuple[Loop, ...], fixed: set[Var]) -> None:

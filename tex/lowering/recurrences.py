@@ -7,7 +7,7 @@ from collections.abc import Mapping, Sequence
 from tex.ir.expr import BLOCK_INDICES, ONE, THREAD_INDICES, ZERO, Expr, Var
 from tex.ir.stmt import Barrier, Body, For, Stmt
 from tex.lowering.nest import Loop, Read
-from tex.lowering.placement import Placed
+from tex.lowering.placed import Placed
 from tex.lowering.storage import owners_of
 from tex.schedule.state import StageState
 from tex.tensor.recurrence import RecurrenceOp

@@ -5,15 +5,18 @@ from __future__ import annotations
 from collections.abc import Mapping, Sequence
 
 from tex.arith.analyzer import Analyzer
-from tex.ir.expr import Expr, Var
+from tex.ir.expr import ONE, ZERO, Expr, Var, apply
 from tex.ir.stmt import Allocate, Body, Produce, Stmt, ThreadExtent
-from tex.lowering.device_limits import check_kernel, check_shared_memory
+from tex.lowering.device_limits import check_kernel
+from tex.lowering.elements import Kernel
+from tex.lowering.fills import write_fills
 from tex.lowering.hand_written import write_hand_written
 from tex.lowering.memory import GlobalMemory
-from tex.lowering.placement import Placed, Placement
+from tex.lowering.nest import HARDWARE_ORDER
+from tex.lowering.placed import Placed
+from tex.lowering.placement import Placement
 from tex.lowering.recurrences import over_time, threads_exchange
-from tex.lowering.statements import launch_extents, write_stage
-from tex.schedule.schedule import Schedule
+from tex.lowering.statements import write_stage
 from tex.schedule.state import StageState
 from tex.target import Target
 from tex.tensor.extern import ExternOp
@@ -21,7 +24,6 @@ from tex.tensor.recurrence import RecurrenceOp
 
 
 def write_root_stages(
-    schedule: Schedule,
     placement: Placement,
     memory: GlobalMemory,
     base: Analyzer,
@@ -29,13 +31,15 @@ def write_root_stages(
 ) -> Body:
     writer = _RootWriter(placement, memory, base, target)
     stages: list[Stmt] = []
-    for stage in schedule.stages:
+    for stage in placement.order:
         if isinstance(stage.op, ExternOp):
             stages.append(write_hand_written(stage, stage.op, memory))
         elif isinstance(stage.op, RecurrenceOp):
             stages.append(writer.recurrence(stage, stage.op))
-        elif stage.site is None and stage in placement.placed and stage not in placement.scan_of:
-            stages.append(writer.alone(placement.placed[stage]))
+        elif stage in placement.placed and not (
+            stage.site or stage.partner or stage in placement.scan_of
+        ):
+            stages += writer.alone(placement.placed[stage])
     return (*map(Allocate, reversed(memory.workspaces)), *stages)
 
 
@@ -45,21 +49,17 @@ class _RootWriter:
     ) -> None:
         self._placement, self._memory, self._base, self._target = placement, memory, base, target
 
-    def _launch(self, roots: Sequence[Placed]) -> dict[Var, Expr]:
-        launch = launch_extents(roots, self._base)
+    def _kernel(self, roots: Sequence[Placed]) -> Kernel:
+        launch = _launch_extents(roots, self._base)
         if self._target is not None:
             members = [member for root in roots for member in root.family()]
             check_kernel(members, launch, self._target)
-            check_shared_memory(members, self._target)
-        return launch
+        return Kernel(launch, self._memory, self._base)
 
-    def _within(self, root: Placed, launch: Mapping[Var, Expr], start: Body = ()) -> Produce:
-        body = write_stage(root, launch, self._memory, self._base)
-        return Produce(root.nest.stage.name, (*start, *body), origin=root.nest.stage.op.span)
-
-    def alone(self, root: Placed) -> Produce:
-        launch = self._launch([root])
-        return self._within(root, launch, _launching(launch))
+    def alone(self, root: Placed) -> list[Stmt]:
+        kernel = self._kernel([root])
+        stage = _produce(root, kernel, _launching(kernel.launch))
+        return [*write_fills(root.nest.stage.name, kernel.fills), stage]
 
     def recurrence(self, stage: StageState, op: RecurrenceOp) -> Produce:
         placement = self._placement
@@ -68,12 +68,15 @@ class _RootWriter:
             for part, scan in placement.scan_of.items()
             if scan is stage and part.site is None and part in placement.placed
         ]
-        launch = self._launch(parts) if stage.environment else {}
+        kernel = self._kernel(parts) if stage.environment else None
+        launch = kernel.launch if kernel else {}
         first: list[Stmt] = []
         cell: list[Stmt] = []
         for part in parts:
-            written = self._within(part, launch) if stage.environment else self.alone(part)
-            (cell if part.nest.around.loops else first).append(written)
+            written = [_produce(part, kernel)] if kernel else self.alone(part)
+            (cell if part.nest.around.loops else first).extend(written)
+        if kernel and kernel.fills:
+            raise stage.late_refusal("env_threads", None, "blocks cannot combine within one kernel")
         waits = bool(launch) and threads_exchange(stage, op, parts, launch)
         body = over_time(placement.times[stage], first, cell, waits)
         return Produce(stage.name, (*_launching(launch), *body), origin=op.span)
@@ -81,3 +84,27 @@ class _RootWriter:
 
 def _launching(launch: Mapping[Var, Expr]) -> Body:
     return tuple(ThreadExtent(var, extent) for var, extent in launch.items())
+
+
+def _produce(root: Placed, kernel: Kernel, start: Body = ()) -> Produce:
+    stage = root.nest.stage
+    return Produce(stage.name, (*start, *write_stage(root, kernel)), origin=stage.op.span)
+
+
+def _launch_extents(roots: Sequence[Placed], base: Analyzer) -> dict[Var, Expr]:
+    """The grid and the block: wide enough for every stage of the kernel."""
+    wanted: dict[Var, list[Expr]] = {}
+    whole = [each for root in roots for each in root.companions()]
+    for member in (member for root in roots for member in root.family()):
+        for loop in member.nest.loops:
+            if loop.on_hardware and loop.axis is not None:
+                extents = wanted.setdefault(loop.var, [])
+                extents += [loop.extent, member.nest.stage.bindings[loop.axis].extent]
+    launch: dict[Var, Expr] = {}
+    for var in (var for var in HARDWARE_ORDER if var in wanted):
+        # An empty extent cancels the launch, which is right only if no stage has work then.
+        spans = (any(lp.var is var and not lp.reduces for lp in each.nest.loops) for each in whole)
+        launch[var] = ZERO if all(spans) else ONE
+        for extent in wanted[var]:
+            launch[var] = base.simplify(apply("max", extent, launch[var]))
+    return launch

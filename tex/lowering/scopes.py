@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable
+from collections.abc import Callable, Iterable
 from dataclasses import replace
 
 from tex.arith.analyzer import Analyzer, negation
@@ -20,6 +20,15 @@ def analyzer_for(signature: Signature) -> Analyzer:
 
 def starts_hand_written(stmt: Stmt) -> bool:
     return isinstance(stmt, Attribute) and stmt.key == "extern_scope"
+
+
+def map_kernels(body: Body, change: Callable[[Body], Body]) -> Body:
+    """Changes the body of each GPU kernel that is not hand-written."""
+    if any(map(starts_hand_written, body)):
+        return body
+    if any(isinstance(stmt, ThreadExtent) for stmt in body):
+        return change(body)
+    return tuple(map_bodies(stmt, lambda inner: map_kernels(inner, change)) for stmt in body)
 
 
 def in_kernel(analyzer: Analyzer) -> bool:

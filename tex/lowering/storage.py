@@ -3,13 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Sequence
+from collections.abc import Mapping, Sequence
 from dataclasses import dataclass
 
 from tex.arith.analyzer import Analyzer
 from tex.arith.bounds import constant_upper_bound
 from tex.ir.dtypes import size_in_bytes
-from tex.ir.expr import BLOCK_INDICES, ONE, ZERO, Buffer, Const, Expr, Load, Var
+from tex.ir.expr import BLOCK_INDICES, ONE, ZERO, Buffer, Const, Expr, Load, Var, ceil_div, product
 from tex.ir.printer import format_expr
 from tex.lowering.nest import HARDWARE_ORDER, Loop, Nest, Read
 from tex.schedule.relations import values_from_roots
@@ -50,8 +50,11 @@ def _slice_leaves(nest: Nest, scope: str) -> list[Var]:
     return [leaf.index for leaf in nest.stage.leaves if leaf.kind != "reduce" and leaf not in owned]
 
 
-def region_storage(nest: Nest, scope: str, base: Analyzer) -> Storage:
-    """A stage whose axes are bound to the owners of `scope` is spread over them."""
+def region_storage(nest: Nest, scope: str, base: Analyzer, turn: Expr | None) -> Storage:
+    """A stage whose axes are bound to the owners of `scope` is spread over them.
+
+    With a `turn`, which picks between them, there are two copies.
+    """
     extents, indices = nest.region.extents, nest.place
     if _owner_loops(nest, scope):
         leaves = _slice_leaves(nest, scope)
@@ -70,12 +73,36 @@ def region_storage(nest: Nest, scope: str, base: Analyzer) -> Storage:
                 "compute it at an inner loop, assume a bound on the size, or make it shared",
             )
         extents = fixed
-    shape_now = tuple(map(base.simplify, extents))
+    spread = bool(_owner_loops(nest, scope))
+    if spread and nest.stage.paddings:
+        reason = "it is spread over threads or blocks, so its dimensions are not those of op.axis"
+        raise nest.stage.late_refusal("storage_align", None, reason)
+    layout = padded(tuple(map(base.simplify, extents)), nest.stage.paddings)
+    if turn is not None:
+        # Both copies are aligned for vectors.
+        size = ceil_div(layout[0][0] * layout[1][0] if layout[1] else product(layout[0]), 8) * 8
+        inner = Buffer("", "", *layout).element_strides
+        layout, indices = ((Const(2), *layout[0]), (size, *inner)), [turn, *indices]
     buffers = tuple(
-        Buffer(tensor.name, tensor.dtype, shape_now, scope=scope, alignment=VECTOR_BYTES)
+        Buffer(tensor.name, tensor.dtype, *layout, scope=scope, alignment=VECTOR_BYTES)
         for tensor in nest.stage.tensors
     )
     return Storage(buffers, tuple(indices))
+
+
+def padded(
+    extents: tuple[Expr, ...], paddings: Mapping[int, tuple[int, int]]
+) -> tuple[tuple[Expr, ...], tuple[Expr, ...] | None]:
+    """The extents, and the strides that `storage_align` asks for."""
+    strides: list[Expr] = []
+    stride: Expr = ONE
+    for dim in reversed(range(len(extents))):
+        if dim in paddings:
+            factor, offset = paddings[dim]
+            stride = stride + (offset - stride) % factor
+        strides.insert(0, stride)
+        stride = stride * extents[dim]
+    return extents, tuple(strides) if paddings else None
 
 
 def register_shape(

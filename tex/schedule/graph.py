@@ -53,6 +53,23 @@ class StageGraph:
             self._tensors[own], self._tensor_names[tensor] = tensor, own
         return stage
 
+    def _insert(self, op: ComputeOp, position: int) -> Stage:
+        """Adds a stage whose reads are checked already."""
+        stage = self._register(op)
+        stage.definition = Definition(op.formulas, op.reduction)
+        self.stages.insert(position, stage)
+        return stage
+
+    def _redefine(self, stage: Stage, op: ComputeOp) -> None:
+        stage.redefine(op)
+        stage.definition = Definition(op.formulas, op.reduction)
+        self._by_op[op] = stage
+        self._axis_owners |= dict.fromkeys(stage.root_axes, stage)
+
+    def inputs(self, stage: Stage) -> list[Tensor]:
+        """What a stage reads, after the steps so far."""
+        return stage.op.input_tensors if stage.definition is None else stage.definition.inputs
+
     def __getitem__(self, key: StageKey) -> Stage:
         """The stage of a tensor, of an operation, or of this name."""
         thing = self._tensors.get(key, key) if isinstance(key, str) else key
@@ -128,7 +145,10 @@ class StageGraph:
 
     def _locate(self, axis: Axis) -> tuple[str, Sequence[Axis]] | None:
         stage = self._axis_owners.get(axis)
-        if stage is None or not isinstance(stage.op, ComputeOp):
+        if stage is None or axis not in set(stage.root_axes):
+            # Several definitions can use one reduce axis.
+            stage = next((each for each in self.stages if axis in set(each.root_axes)), None)
+        if stage is None:
             return None
         attribute = "reduce_axis" if axis.kind == "reduce" else "axis"
         return f"{self._describe(stage)}.op.{attribute}", getattr(stage.op, attribute)

@@ -88,6 +88,11 @@ class LoopSteps(StageState):
             raise self.refusal(
                 "reorder", f"a scan has to run through {listed(before)} in this order"
             )
+        before, after = (
+            [a for a in order if a.kind == "reduce"] for order in (self.leaves, leaves)
+        )
+        if before != after:
+            self.check_rearranging("reorder", after[0], regroups=False)
         self.leaves = leaves
         self.note("reorder")
 
@@ -122,7 +127,10 @@ class LoopSteps(StageState):
                 f"the axis {ivar.name} must be bound to a thread axis, not to {thread_ivar!r}",
                 'make one with te.thread_axis("threadIdx.x")',
             )
-        self._check_independent("bind", ivar)
+        if ivar.kind == "reduce" and not is_virtual(thread_ivar):
+            self.check_rearranging("bind", ivar, regroups=True)
+        else:
+            self._check_independent("bind", ivar)
         for other, thread in self.bindings.items():
             if thread.index is thread_ivar.index and not is_virtual(thread):
                 raise self.refusal(
@@ -159,8 +167,11 @@ class LoopSteps(StageState):
         step = _STEP_OF_KIND[kind]
         if self.kinds.get(self.leaves[self.leaf_position(step, axis)]) != kind:
             self._check_unmarked(step, axis)
-        if kind != "unrolled":
+        # A GPU's lanes are only wide loads, followed by the steps in their order.
+        if kind == "parallel" or (kind == "vectorized" and axis.kind != "reduce"):
             self._check_independent(step, axis)
+        elif kind == "vectorized":
+            self.check_rearranging(step, axis, regroups=False)
         self.kinds[axis] = kind
         self.note(step, axis)
 
@@ -173,7 +184,7 @@ class LoopSteps(StageState):
             raise self.refusal(
                 step,
                 f"the iterations of the {axis.kind} axis {axis.name} depend on each other",
-                "apply it to a spatial axis",
+                "apply it to a spatial axis; rfactor makes one from a reduce axis",
             )
 
     def _check_unmarked(self, step: str, axis: Axis) -> int:

@@ -3,14 +3,22 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from typing import cast
 
 from tex.arith.analyzer import Analyzer
 from tex.errors import ScheduleError, caller_span
 from tex.ir.dtypes import BOOL
-from tex.ir.expr import FALSE, Expr, all_of
+from tex.ir.expr import FALSE, Expr, Load, all_of
 from tex.ir.printer import format_expr
+from tex.ir.visit import replace_loads
+from tex.schedule.derived_stages import copy_of, factored, written_through
+from tex.schedule.display import format_stages
 from tex.schedule.graph import StageGraph, StageKey
+from tex.schedule.groups import Group
+from tex.schedule.stage import Stage
 from tex.schedule.trace import primitive
+from tex.tensor.axis import Axis
+from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.program import Program
 from tex.tensor.tensor import Operation, PlaceholderOp, Tensor
 from tex.tensor.values import Operand, Value, as_expr
@@ -27,6 +35,16 @@ class Schedule(StageGraph):
     ) -> None:
         super().__init__(outputs, program)
         self.source = source
+
+    def __str__(self) -> str:
+        return format_stages(self.stages, self._analyzer())
+
+    def _analyzer(self) -> Analyzer:
+        return Analyzer(self.program.signature.sizes if self.program else ())
+
+    def normalize(self) -> Schedule:
+        """The schedule itself: it is always ready to be lowered."""
+        return self
 
     def script(self) -> str:
         """Python source that defines `schedule(fn)`, which repeats the steps taken so far."""
@@ -74,8 +92,7 @@ class Schedule(StageGraph):
         s.assume(contiguous=["A"], aligned={"A": 16})
         """
         facts = [self._precondition(condition) for condition in conditions]
-        names = [contiguous] if isinstance(contiguous, str | Tensor) else contiguous
-        dense = [self._argument(tensor) for tensor in names]
+        dense = [self._argument(tensor) for tensor in _listed(contiguous)]
         alignments = {self._argument(key): count for key, count in (aligned or {}).items()}
         for tensor, count in alignments.items():
             if not isinstance(count, int) or count < 1 or count & (count - 1):
@@ -87,6 +104,126 @@ class Schedule(StageGraph):
             self.assumptions.add(fact, self.trace.span)
         self.assumptions.contiguous |= dict.fromkeys(dense, self.trace.span)
         self.assumptions.alignments |= alignments
+
+    @primitive
+    def cache_read(
+        self, tensor: StageKey, scope: str, readers: StageKey | Sequence[StageKey]
+    ) -> Tensor:
+        """Adds a copy of `tensor` in the memory `scope`, which `readers` then read instead.
+
+        C[i] = A[i] * 2   ->   A.shared[ax0] = A[ax0];  C[i] = A.shared[i] * 2
+        """
+        source, cached = self[tensor], self.tensor(tensor)
+        memory = source.checked_scope("cache_read", scope)
+        stages = [self[reader] for reader in _listed(readers)]
+        for reader in stages:
+            if not isinstance(reader.op, ComputeOp) or cached not in self.definition(reader).inputs:
+                actual = [each.name for each in self.stages if cached in self.inputs(each)]
+                raise source.refusal(
+                    "cache_read",
+                    f"{reader.name} has no formula that reads {cached.name}",
+                    f"it is read by {', '.join(actual) or 'no stage'}",
+                )
+        op = copy_of(cached, f"{self._tensor_names[cached]}.{scope}", source)
+        cache = self._insert(op, self.stages.index(source) + 1)
+        cache.scope = memory
+        cache.note("set_scope")
+
+        def redirected(load: Load) -> Expr:
+            return Load(op.outputs[0], load.args) if load.buffer is cached else load
+
+        for reader in stages:
+            reader.definition = self.definition(reader).mapped(
+                lambda e: replace_loads(e, redirected)
+            )
+        return op.outputs[0]
+
+    @primitive
+    def cache_write(self, tensor: StageKey | list[StageKey], scope: str) -> Tensor | list[Tensor]:
+        """Moves the work into a new stage in the memory `scope`, which this one then copies.
+
+        The new stage has a dimension for each spatial loop so far, and is not rounded to 16 bits.
+        This stage's loops start afresh.
+
+        B[i] = sum[k](A[i, k])   ->   B.local[i.c] = sum[k](A[i.c, k]);  B[i] = B.local[i]
+        """
+        keys = _listed(tensor)
+        if len({self[key] for key in keys}) != 1:
+            raise ScheduleError("cache_write: give the results of one stage", self.trace.span)
+        stage = self[keys[0]]
+        memory = stage.checked_scope("cache_write", scope)
+        self._check_rewritable("cache_write", stage)
+        folding = [each for each in stage.relations if each.made[0].kind != "spatial"]
+        if folding:
+            name = folding[0].consumed[0].name
+            reason = f"the axis {name} moves to the new stage, but was split or fused"
+            raise stage.refusal("cache_write", reason, "take that step on the new stage")
+        name = f"{stage.name}.{scope}"
+        op, rest = written_through(stage, self.definition(stage), name, self._analyzer())
+        cache = self._split_off(stage, op, rest)
+        cache.scope = memory
+        cache.note("set_scope")
+        found = [op.outputs[self.tensor(key).value_index] for key in keys]
+        return found if isinstance(tensor, list | tuple) else found[0]
+
+    @primitive
+    def rfactor(self, tensor: StageKey, axis: Axis, factor_axis: int = 0) -> Tensor | list[Tensor]:
+        """Makes a reduce axis a dimension of a new stage of partial results.
+
+        `factor_axis` is the place of that dimension. This stage's loops start afresh.
+
+        B = sum[a, b](A[a, b])   ->   B.rf[a] = sum[b](A[a, b]);  B = sum[a.v](B.rf[a.v])
+        """
+        stage = self[tensor]
+        self._check_rewritable("rfactor", stage)
+        stage.leaf_position("rfactor", axis)
+        if axis.kind != "reduce":
+            raise stage.refusal("rfactor", f"the axis {axis.name} is no reduce axis")
+        rank = len(stage.spatial_axes) + 1
+        if not isinstance(factor_axis, int) or not -rank <= factor_axis < rank:
+            reason = f"the axis {axis.name} cannot be dimension {factor_axis!r} of {rank}"
+            raise stage.refusal("rfactor", reason)
+        stage.check_rearranging("rfactor", axis, regroups=True)
+        definition, name = self.definition(stage), f"{stage.name}.rf"
+        op, rest = factored(stage, definition, axis, factor_axis % rank, name, self._analyzer())
+        self._split_off(stage, op, rest)
+        return op.outputs[0] if len(stage.tensors) == 1 else list(op.outputs)
+
+    def create_group(
+        self,
+        outputs: StageKey | Sequence[StageKey],
+        inputs: StageKey | Sequence[StageKey],
+        include_inputs: bool = False,
+    ) -> Group:
+        """The stages on the ways from `inputs` to `outputs`, for one step to place them all."""
+        sources = {self[key] for key in _listed(inputs)}
+        needed = {self[key] for key in _listed(outputs)}
+        for stage in reversed(self.stages):
+            if stage in needed and stage not in sources:
+                needed.update(self[tensor] for tensor in self.inputs(stage))
+        reached = set(sources)
+        for stage in self.stages:
+            if any(self[tensor] in reached for tensor in self.inputs(stage)):
+                reached.add(stage)
+        members = (needed & reached) - (set() if include_inputs else sources)
+        return Group([s for s in self.stages if s in members and isinstance(s.op, ComputeOp)])
+
+    def _split_off(self, stage: Stage, first: ComputeOp, rest: ComputeOp) -> Stage:
+        added = self._insert(first, self.stages.index(stage))
+        self._redefine(stage, rest)
+        return added
+
+    def _check_rewritable(self, step: str, stage: Stage) -> None:
+        if not isinstance(stage.op, ComputeOp) or isinstance(stage.op, UpdateOp):
+            raise stage.refusal(step, "it has no formula that another stage could take over")
+        if stage.inlined or stage.recomputed:
+            raise stage.refusal(step, "it is inlined", f"inline it after {step}")
+        if marked := [*stage.bindings, *stage.kinds]:
+            raise stage.refusal(
+                step,
+                f"its loops start afresh, so the mark on the axis {marked[0].name} would be lost",
+                f"bind, vectorize and unroll after {step}",
+            )
 
     def _argument(self, key: StageKey) -> Tensor:
         stage = self[key]
@@ -105,7 +242,10 @@ class Schedule(StageGraph):
                 'write it as s.size("N") % 4 == 0',
             )
         earlier = all_of(each.condition for each in self.assumptions.conditions)
-        sizes = self.program.signature.sizes if self.program else ()
-        if Analyzer(sizes).assuming(earlier).simplify(fact) is FALSE:
+        if self._analyzer().assuming(earlier).simplify(fact) is FALSE:
             raise ScheduleError(f"assume: {format_expr(fact)} can never hold", self.trace.span)
         return fact
+
+
+def _listed(keys: StageKey | Sequence[StageKey]) -> list[StageKey]:
+    return list(keys) if isinstance(keys, list | tuple) else [cast(StageKey, keys)]

@@ -4,12 +4,17 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
+from tex.ir.dtypes import BOOL
 from tex.schedule.loops import LoopSteps
 from tex.schedule.state import Site, StageState
 from tex.schedule.trace import primitive
 from tex.tensor.axis import Axis
 from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.recurrence import RecurrenceOp
+from tex.tensor.values import Operand, as_expr
+
+_SCOPES = {"global": "global", "shared": "shared", "shared.dyn": "shared", "local": "local"}
+_BLOCK_COMBINERS = ("atomic",)
 
 
 class Stage(LoopSteps):
@@ -23,39 +28,46 @@ class Stage(LoopSteps):
         for i.outer < 8            ->      for i < 8: B[i] = ...
           for i.inner < 8: C = B           for i.inner < 8: C = B
         """
-        self._check_movable("compute_at")
-        if not isinstance(parent, Stage) or parent.trace is not self.trace:
-            raise self.refusal(
-                "compute_at",
-                f"expected a stage of the same schedule, but got {parent!r}",
-                "write s[B].compute_at(s[C], axis)",
-            )
-        parent.leaf_position(f"compute_at of {self.name}", scope)
-        holder: StageState | None = parent
-        while holder is not None:
-            if holder is self:
-                raise self.refusal(
-                    "compute_at", f"it would be inside itself at the axis {scope.name}"
-                )
-            holder = holder.site.stage if holder.site else None
+        self.check_site("compute_at", parent, scope)
         self._place("compute_at", Site(parent, scope))
 
     @primitive
-    def compute_inline(self) -> None:
+    def compute_with(self, other: Stage, axis: Axis) -> None:
+        """Shares the loops of `other` up to `axis`, and so its kernel.
+
+        The two must not depend on each other, and this stage's own outer loops must be alike.
+
+        for i: for j: B[i, j] = ...          for i
+        for i: for k: C[i] += ...     ->       for j: B[i, j] = ...
+                                               for k: C[i] += ...
+        """
+        self._check_has_loops("compute_with")
+        self._check_loop_of("compute_with", other, axis)
+        self.partner = Site(other, axis)
+        self.note("compute_with")
+
+    @primitive
+    def compute_inline(self, keep: bool = False) -> None:
         """Puts the formula in place of every read, so that nothing is stored.
+
+        With `keep`, an output is still stored, but its readers no longer depend on that.
 
         B[i] = A[i] + 1;  C[i] = B[i] * 2   ->   C[i] = (A[i] + 1) * 2
         """
         self._check_movable("compute_inline")
-        if self.is_output:
-            raise self.refusal("compute_inline", "it is an output, so it has to be stored")
+        if self.is_output and not keep:
+            hint = "compute_inline(keep=True) stores it, and gives its readers the formula"
+            raise self.refusal("compute_inline", "it is an output, so it has to be stored", hint)
         if not isinstance(self.op, ComputeOp) or self.op.reduction is not None:
             raise self.refusal(
                 "compute_inline",
                 "only a plain formula can be inlined, and this one has loops of its own",
                 "use compute_at on the innermost loop of the stage that reads it",
             )
-        self._place("compute_inline", None)
+        if keep:
+            self.recomputed = True
+        else:
+            self._place("compute_inline", None)
 
     @primitive
     def compute_root(self) -> None:
@@ -76,6 +88,102 @@ class Stage(LoopSteps):
             raise self.refusal("env_threads", f"expected thread axes, but got {threads!r}")
         self.environment = list(axes)
         self.note("env_threads")
+
+    @primitive
+    def set_scope(self, scope: str) -> None:
+        """Keeps the stage in "shared" or "local" memory. It then needs a `compute_at`.
+
+        A local stage with axes bound to threads is spread over their registers.
+        """
+        self._check_movable("set_scope")
+        memory = self.checked_scope("set_scope", scope)
+        if self.is_output and memory != "global":
+            raise self.refusal(
+                "set_scope",
+                f"it is an output, so it cannot be kept in {memory} memory",
+                f's.cache_write("{self.name}", "{memory}") adds a stage that can',
+            )
+        self.scope = memory
+        self.note("set_scope")
+
+    @primitive
+    def storage_align(self, axis: Axis, factor: int, offset: int) -> None:
+        """Pads the buffer until the stride of `axis`, modulo `factor`, is `offset`.
+
+        allocate T[32 * 32]   storage_align(i, 32, 1)   ->   allocate T[32 * 33]
+        """
+        dims = [dim for dim, each in enumerate(self.spatial_axes) if each is axis]
+        if not dims or self.is_output:
+            name = getattr(axis, "name", axis)
+            reason = "an output's layout is the caller's" if dims else f"{name} is not in op.axis"
+            raise self.refusal("storage_align", reason)
+        if not (isinstance(factor, int) and isinstance(offset, int) and 0 <= offset < factor):
+            reason = (
+                f"the axis {axis.name} needs 0 <= offset < factor, not {offset!r} and {factor!r}"
+            )
+            raise self.refusal("storage_align", reason)
+        self.paddings[dims[0]] = (factor, offset)
+        self.note("storage_align")
+
+    @primitive
+    def double_buffer(self) -> None:
+        """Computes the next iteration's part into a second copy while the present one is read.
+
+        for k: fill(k); use(k)   ->   fill(0); for k: use(k); fill(k + 1)
+        """
+        self._check_movable("double_buffer")
+        self.double_buffered = True
+        self.note("double_buffer")
+
+    @primitive
+    def set_store_predicate(self, predicate: Operand) -> None:
+        """States which threads store the result. tex picks those itself, and only checks this."""
+        self._check_has_loops("set_store_predicate")
+        condition = as_expr(predicate) if isinstance(predicate, Operand) else None
+        if condition is None or condition.dtype != BOOL or not condition.pure:
+            reason = f"expected a condition on indices, but got {predicate!r}"
+            raise self.refusal("set_store_predicate", reason, "write tx.var.equal(0)")
+        self.store_predicate = condition
+        self.note("set_store_predicate")
+
+    @primitive
+    def combine_blocks(self, method: str) -> None:
+        """Says how blocks fold their parts of a reduction whose axis is bound to them.
+
+        "atomic": into the result itself, which a kernel before has started. The order of a
+        floating-point sum then differs from run to run. For a fixed order, use `rfactor`.
+        """
+        if not any(axis.kind == "reduce" for axis in self.root_axes):
+            raise self.refusal("combine_blocks", "it has no reduce axis")
+        if method not in _BLOCK_COMBINERS:
+            hint = f"use {' or '.join(map(repr, _BLOCK_COMBINERS))}"
+            raise self.refusal("combine_blocks", f"there is no method {method!r}", hint)
+        self.block_combiner = method
+        self.note("combine_blocks")
+
+    def checked_scope(self, step: str, scope: object) -> str:
+        if not isinstance(scope, str) or scope not in _SCOPES:
+            hint = 'use "global", "shared" or "local"'
+            raise self.refusal(step, f"there is no scope {scope!r}", hint)
+        return _SCOPES[scope]
+
+    def check_site(self, step: str, parent: Stage, axis: Axis) -> None:
+        self._check_movable(step)
+        self._check_loop_of(step, parent, axis)
+
+    def _check_loop_of(self, step: str, parent: Stage, axis: Axis) -> None:
+        if not isinstance(parent, Stage) or parent.trace is not self.trace:
+            raise self.refusal(
+                step,
+                f"expected a stage of the same schedule, but got {parent!r}",
+                f"write s[B].{step}(s[C], axis)",
+            )
+        parent.leaf_position(f"{step} of {self.name}", axis)
+        holders: list[StageState] = [parent]
+        for holder in holders:
+            if holder is self:
+                raise self.refusal(step, f"it would be inside itself at the axis {axis.name}")
+            holders += [site.stage for site in (holder.site, holder.partner) if site]
 
     def _check_movable(self, step: str) -> None:
         self._check_has_loops(step)

@@ -6,7 +6,7 @@ from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tex.errors import ScheduleError, Span
-from tex.ir.expr import Var
+from tex.ir.expr import Expr, Var
 from tex.ir.stmt import LoopKind
 from tex.schedule.relations import Relation, Split
 from tex.schedule.threads import is_virtual
@@ -14,6 +14,7 @@ from tex.schedule.trace import Trace
 from tex.tensor.axis import Axis
 from tex.tensor.definition import Definition
 from tex.tensor.operations import ComputeOp
+from tex.tensor.regrouping import survives_regrouping, survives_reordering
 from tex.tensor.tensor import Operation
 
 
@@ -35,7 +36,15 @@ class StageState:
         self.is_output = is_output
         self.inlined = False
         self.site: Site | None = None
+        # The loop up to which it shares those of another stage.
+        self.partner: Site | None = None
+        # Whether readers get its formula although it is stored as well.
+        self.recomputed = False
         self.scope = ""
+        self.double_buffered = False
+        self.store_predicate: Expr | None = None
+        # For a dimension, (factor, offset) such that its stride modulo the factor is the offset.
+        self.paddings: dict[int, tuple[int, int]] = {}
         # The thread axes of a scan whose steps share one kernel.
         self.environment: list[Axis] = []
         # Where the latest step of each name was written, for the stage or for one axis.
@@ -48,6 +57,7 @@ class StageState:
         self.definition: Definition | None = None
         self.leaves: list[Axis] = self.root_axes
         self.relations: list[Relation] = []
+        self.block_combiner = ""
         self.bindings: dict[Axis, Axis] = {}
         self.kinds: dict[Axis, LoopKind] = {}
 
@@ -80,6 +90,21 @@ class StageState:
         """An error about an earlier step, which the finished schedule shows to be illegal."""
         span = self.spans.get((step, axis), self.op.span)
         return ScheduleError(f"{step} on stage {self.name}: {reason}", span, hint)
+
+    def check_rearranging(self, step: str, axis: Axis, regroups: bool) -> None:
+        """Refuses a step that changes the order of a reduction, if the result depends on that."""
+        assert isinstance(self.op, ComputeOp)
+        assert self.op.reduction is not None
+        reducer = self.op.reduction.reducer
+        survives = survives_regrouping if regroups else survives_reordering
+        if not survives(reducer, self.op.reduction.init is not None):
+            raise self.refusal(
+                step,
+                f"it would {'regroup' if regroups else 'reorder'} the terms along {axis.name},"
+                f" and on sample values the reducer {reducer.name} then gives another result",
+                "make the reducer associative and commutative, with a true identity, and move"
+                " the rest into the values that it folds",
+            )
 
     def leaf_position(self, step: str, axis: object) -> int:
         """Where `axis` stands among the loops; refuses anything that is not one of them."""

@@ -165,7 +165,9 @@ class Trace:
                 case Const(value):
                     texts[node] = repr(value)
                 case Var(name):
-                    texts[node] = self._describe(node) or f"te.thread_axis({quoted(name)})"
+                    axes = (text for axis, text in self._axes.items() if axis.index is node)
+                    known = self._describe(node) or next(axes, None)
+                    texts[node] = known or f"te.thread_axis({quoted(name)}).var"
                 case Op(name) if name in _PYTHON_INFIX:
                     text = f"{args[0]} {_PYTHON_INFIX[name]} {args[1]}"
                     texts[node] = text if node is root else f"({text})"

@@ -1,0 +1,108 @@
+"""The guarded stores of one stage, from which its loops' bodies are made."""
+
+from __future__ import annotations
+
+from collections.abc import Iterable, Mapping, Sequence
+from dataclasses import dataclass, field
+
+from tex.arith.analyzer import Analyzer
+from tex.ir.expr import TRUE, ZERO, Buffer, Expr, Load, Var, all_of, equal
+from tex.ir.stmt import Body, For, If, Stmt, Store
+from tex.ir.visit import loads_in, rewrite
+from tex.lowering.memory import GlobalMemory
+from tex.lowering.nest import Loop
+from tex.lowering.placed import Placed
+from tex.lowering.storage import OWNERS
+from tex.target import VECTOR_BYTES
+from tex.tensor.tensor import Tensor
+
+
+@dataclass(frozen=True)
+class Kernel:
+    """What the stages of one kernel have in common. `launch` is empty on a CPU.
+
+    `fills` have to be done before it starts.
+    """
+
+    launch: Mapping[Var, Expr]
+    memory: GlobalMemory
+    base: Analyzer
+    fills: list[Fill] = field(default_factory=list)
+
+
+@dataclass(frozen=True)
+class Fill:
+    """Sets every element of a global buffer."""
+
+    buffer: Buffer
+    value: Expr
+
+
+@dataclass(frozen=True)
+class Parts:
+    """A stage's innermost statements, and those before and after the loops from each depth on."""
+
+    innermost: Body
+    before: Mapping[int, Body] = field(default_factory=dict)
+    after: Mapping[int, Body] = field(default_factory=dict)
+
+
+class Elements:
+    """`guards` say where a thread works on an element, and `store_guards` where it stores it."""
+
+    def __init__(self, placed: Placed, kernel: Kernel) -> None:
+        self.placed, self.kernel, self.nest = placed, kernel, placed.nest
+        self.origin = self.nest.stage.op.span
+        self._resolved: dict[Expr, Expr] = {}
+        # Memory that several threads share is written by the first of those that would repeat it.
+        shared_by = [var for var in kernel.launch if var not in OWNERS[placed.storage.scope]]
+        idle = [equal(var, 0) for var in shared_by if var not in self.nest.threads]
+        self.guards = [*self.nest.thread_guards(reduces=False), *idle, *self.nest.guards]
+        folding = [loop.var for loop in self.nest.loops if loop.reduces and loop.var in shared_by]
+        self.store_guards = [*self.guards, *(equal(var, 0) for var in folding)]
+
+    def around(self, loops: Sequence[Loop], body: Iterable[Stmt]) -> Body:
+        nested = tuple(body)
+        for loop in reversed(loops):
+            if loop.iterates:
+                nested = (For(loop.var, ZERO, self.resolve(loop.extent), nested, loop.kind),)
+        return nested
+
+    def under(self, guards: Sequence[Expr], body: Iterable[Stmt]) -> Body:
+        guard = self.resolve(all_of(guards))
+        return tuple(body) if guard is TRUE else (If(guard, tuple(body), origin=self.origin),)
+
+    def stores(self, targets: Sequence[Load], values: Sequence[Expr]) -> list[Stmt]:
+        pairs = zip(targets, values, strict=True)
+        return [Store(target, self.resolve(value), origin=self.origin) for target, value in pairs]
+
+    def results(self, values: Sequence[Expr]) -> list[Stmt]:
+        """Stores the finished values of one element."""
+        targets, nest = self.placed.storage.targets, self.nest
+        stores = self.stores(targets, values)
+        if self.placed.writes_through:
+            outputs = [Load(self.kernel.memory[t], nest.subscripts) for t in nest.stage.tensors]
+            firsts = [equal(var, 0) for var in self.kernel.launch if var not in nest.threads]
+            firsts += [
+                equal(loop.var, 0) for loop in nest.loops if loop.reduces and loop.on_hardware
+            ]
+            stores += self.under(firsts, self.stores(outputs, targets))
+        return stores
+
+    def scratch(self, role: str, dtype: str, extents: Sequence[Expr], scope: str) -> Buffer:
+        name = f"{self.nest.stage.name}.{role}"
+        return Buffer(name, dtype, tuple(extents), scope=scope, alignment=VECTOR_BYTES)
+
+    def resolve(self, expr: Expr) -> Expr:
+        """Turns reads of tensors into loads from their buffers."""
+        done = self._resolved
+
+        def through(part: Expr) -> Expr:
+            return rewrite(part, lambda node: node, lambda node: not node.pure, done)
+
+        for load in loads_in([expr]):
+            if isinstance(load.buffer, Tensor) and load not in done:
+                found = self.placed.located.get(load)
+                found = Load(self.kernel.memory[load.buffer], load.args) if found is None else found
+                done[load] = load.moved(found.buffer, map(through, found.args))
+        return through(expr)

@@ -1,0 +1,65 @@
+"""Orders the stages so that those that share loops are neighbours."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+from graphlib import CycleError, TopologicalSorter
+
+from tex.schedule.schedule import Schedule
+from tex.schedule.state import StageState
+from tex.tensor.definition import Definition
+from tex.tensor.operations import UpdateOp
+
+
+def leader_of(stage: StageState) -> StageState:
+    return stage.partner.stage if stage.partner else stage
+
+
+def ordered_stages(
+    schedule: Schedule, definitions: Mapping[StageState, Definition]
+) -> list[StageState]:
+    """Each stage after what it reads, and a stage whose loops others share after those."""
+    stages: list[StageState] = [stage for stage in schedule.stages if not stage.inlined]
+    followers = [stage for stage in stages if stage.partner]
+    if not followers:
+        return stages
+    for stage in followers:
+        _check_partner(stage)
+    needs: dict[StageState, list[StageState]] = {leader_of(stage): [] for stage in stages}
+    for stage in stages:
+        inputs = definitions[stage].inputs if stage in definitions else stage.op.input_tensors
+        base = [stage.op.base] if isinstance(stage.op, UpdateOp) else []
+        needs[leader_of(stage)] += [leader_of(schedule[tensor]) for tensor in (*inputs, *base)]
+    try:
+        leaders = list(TopologicalSorter(needs).static_order())
+    except CycleError as error:
+        stage = next(each for each in followers if leader_of(each) in error.args[1])
+        assert stage.partner is not None
+        raise stage.late_refusal(
+            "compute_with",
+            None,
+            f"it and the others in the axis {stage.partner.axis.name} of {leader_of(stage).name}"
+            " have to be independent, but one needs the result of another",
+            "compute what they have in common in a stage of its own, at a loop that they share;"
+            " compute_inline(keep=True) makes an output's readers independent of it",
+        ) from None
+    return [
+        stage
+        for leader in leaders
+        for stage in (*(each for each in followers if leader_of(each) is leader), leader)
+    ]
+
+
+def _check_partner(stage: StageState) -> None:
+    assert stage.partner is not None
+    leader, axis = stage.partner.stage, stage.partner.axis
+    places = [each.site and (each.site.stage, id(each.site.axis)) for each in (stage, leader)]
+    if leader.inlined or leader.partner:
+        reason = f"{leader.name} has no loops of its own, and so no axis {axis.name}"
+    elif places[0] != places[1]:
+        reason = f"it is not computed in the same place as {leader.name} and its axis {axis.name}"
+    elif stage.double_buffered or leader.double_buffered:
+        reason = f"a double-buffered stage cannot share the axis {axis.name}"
+    else:
+        return
+    raise stage.late_refusal("compute_with", None, reason)

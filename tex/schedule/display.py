@@ -1,0 +1,48 @@
+"""A schedule as text: each stage's loops, with the stages that are computed in them."""
+
+from __future__ import annotations
+
+from collections.abc import Iterator, Sequence
+
+from tex.arith.analyzer import Analyzer
+from tex.ir.printer import format_expr
+from tex.schedule.state import StageState
+from tex.tensor.axis import Axis
+from tex.tensor.tensor import PlaceholderOp
+
+
+def format_stages(stages: Sequence[StageState], analyzer: Analyzer) -> str:
+    """Extents are those of whole tensors: a stage in a loop runs over a part of them."""
+    inside: dict[tuple[StageState, Axis] | None, list[StageState]] = {}
+    for stage in stages:
+        site = stage.site
+        shown = site is not None and site.axis in set(site.stage.leaves) and not site.stage.inlined
+        if not isinstance(stage.op, PlaceholderOp):
+            inside.setdefault((site.stage, site.axis) if site and shown else None, []).append(stage)
+
+    def lines(stage: StageState, indent: str) -> Iterator[str]:
+        yield f"{indent}{stage.name}{_remarks(stage)}"
+        for leaf in () if stage.inlined else stage.leaves:
+            indent += "  "
+            word = {"spatial": "for"}.get(leaf.kind, leaf.kind)
+            thread = stage.bindings.get(leaf)
+            mark = stage.kinds.get(leaf, "") if thread is None else thread.tag
+            extent = format_expr(analyzer.simplify(leaf.extent))
+            yield f"{indent}{word} {leaf.name} < {extent}  {mark}".rstrip()
+            for producer in inside.get((stage, leaf), ()):
+                yield from lines(producer, indent + "  ")
+
+    return "\n".join(line for stage in inside.get(None, ()) for line in lines(stage, ""))
+
+
+def _remarks(stage: StageState) -> str:
+    partner = stage.partner
+    remarks = [
+        "inlined" if stage.inlined else "also inlined" if stage.recomputed else "",
+        stage.scope,
+        "double-buffered" if stage.double_buffered else "",
+        f"blocks combine by {stage.block_combiner}" if stage.block_combiner else "",
+        f"shares the loops of {partner.stage.name} up to {partner.axis.name}" if partner else "",
+    ]
+    listed = ", ".join(filter(None, remarks))
+    return f" ({listed})" if listed else ""
