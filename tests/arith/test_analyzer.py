@@ -52,6 +52,11 @@ def test_a_transposed_index_keeps_its_digits():
     assert text(inside((b, M * N)), b % M * N + b // M) == "(((b % M)*N) + (b // M))"
 
 
+def test_two_divisors_of_one_size_combine():
+    analyzer = inside(given=all_of([equal(N % 4, 0), equal(N % 6, 0), equal(N % 2, 0)]))
+    assert analyzer.proves(equal(ceil_div(N, 12) * 12, N))
+
+
 def test_remainders_join():
     assert text(inside((b, M)), b // 4 % 8 * 4 + b % 4) == "(b % 32)"
 

@@ -54,7 +54,7 @@ def split_after_binding(s, i, j, k):
     ("step", "words"),
     [
         (lambda s, i, j, k: s["C"].parallel(k), "parallel on stage C: .* reduce axis k"),
-        (lambda s, i, j, k: s["C"].vectorize(k), "vectorize on stage C: .* reduce axis k"),
+        (lambda s, i, j, k: s["C"].bind(k, te.thread_axis("vthread")), "reduce axis k"),
         (lambda s, i, j, k: s["C"].split(i, factor=0), "split on stage C: the axis i .* by 0"),
         (lambda s, i, j, k: s["C"].split(i), "either factor or nparts"),
         (lambda s, i, j, k: s["C"].split(i, factor=2.5), "whole number"),

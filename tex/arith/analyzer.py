@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Iterable
 
 from tex.arith.division import Divider
@@ -56,7 +57,10 @@ class Analyzer:
         analyzer = self
         # Divisibility comes first, since it changes how later facts are written.
         for fact in sorted(conjuncts(condition), key=lambda part: not _is_equation(part)):
-            if fact.pure:
+            if (multiple := _divisibility(fact)) is not None:
+                analyzer = analyzer._child()
+                _add_divisor(analyzer.facts, *multiple)
+            elif fact.pure:
                 analyzer = analyzer._assuming_one(analyzer.simplify(fact))
         return analyzer
 
@@ -238,17 +242,30 @@ def _add_equation(facts: Facts, gap: Poly) -> None:
         atom.variables <= other.variables for other in rest.atoms()
     ):
         return
-    value = rest * -factor.offset
-    match atom:
-        case Op("floormod", (Var() as size, Const(step))) if not value and step > 1:
-            atom, value = size, Poly.atom(size // step) * int(step)
-        case Op("floormod", (Op("floordiv", (Var() as size, Const(first))), Const(step))) if (
-            not value and step > 1 and size in facts.equalities
-        ):
-            # A second divisor of the same size.
-            atom, value = atom.args[0], Poly.atom(size // (first * step)) * int(step)
+    _add_equality(facts, atom, rest * -factor.offset)
+
+
+def _divisibility(fact: Expr) -> tuple[Var, int] | None:
+    match fact:
+        case Op("eq", (Op("floormod", (Var() as size, Const(step))), Const(0))) if step > 1:
+            return (size, int(step)) if size.dtype == INDEX else None
+    return None
+
+
+def _add_divisor(facts: Facts, size: Var, divisor: int) -> None:
+    """From here on `size` is written as a multiple of `size // d`, for its greatest known d."""
+    known, step = facts.equalities.get(size, Poly.atom(size)), 1
+    if len(known.terms) == 1:
+        (step,) = known.terms.values()
+    old = size // step
+    if known == Poly.atom(old) * step and (common := math.lcm(step, divisor)) != step:
+        _add_equality(facts, old, Poly.atom(size // common) * (common // step))
+
+
+def _add_equality(facts: Facts, atom: Expr, value: Poly) -> None:
+    was_positive = facts.atom_interval(atom)[0] > 0
     for known, old in facts.equalities.items():
         facts.equalities[known] = old.substituted(atom, value)
     facts.equalities[atom] = value
-    if isinstance(atom, Var) and facts.atom_interval(atom)[0] > 0:
+    if was_positive:
         facts.add_nonnegative(value - 1)

@@ -110,7 +110,10 @@ class Divider:
 
     def rejoined(self, poly: Poly) -> Poly:
         """Puts digits back together: `(x // d) * d + x % d` is `x`."""
-        while len(poly.terms) > 1 and (joined := self._join_one(poly)) is not None:
+        # Each join removes a term that holds a digit.
+        for _ in range(len(poly.terms) - 1):
+            if (joined := self._join_one(poly)) is None:
+                break
             poly = joined
         return poly
 
@@ -123,23 +126,20 @@ class Divider:
                 continue
             (dividend, divisor), factor = operands, poly.split((low,))[0]
             quotient = self.divide(dividend, divisor)[0]
-            candidates = [dividend - quotient * divisor]
             for high in remainders:
-                if (upper := self.operands(high, "floormod")) and upper[0] == quotient:
+                upper = self.operands(high, "floormod")
+                if upper and upper[0] == quotient:
                     # x % d + ((x // d) % e) * d is x % (d * e).
                     both = self.divide(dividend, divisor * upper[1])[1]
-                    candidates.insert(0, both - Poly.atom(high) * divisor)
-            for candidate in candidates:
-                joined = poly + factor * (candidate - Poly.atom(low))
-                if _digit_count(joined, dividend) < _digit_count(poly, dividend):
-                    return joined
+                    joined = poly + factor * (both - Poly.atom(high) * divisor - Poly.atom(low))
+                    if _terms_with([low, high], joined) + 1 < _terms_with([low, high], poly):
+                        return joined
+            joined = poly + factor * (dividend - quotient * divisor - Poly.atom(low))
+            digits = [atom for atom in quotient.atoms() if atom not in dividend.atoms()]
+            if _terms_with(digits, joined) < _terms_with(digits, poly):
+                return joined
         return None
 
 
-def _digit_count(poly: Poly, number: Poly) -> int:
-    """How many terms hold a quotient or remainder that involves the variables of `number`."""
-    variables = number.variables()
-    return sum(
-        any(isinstance(atom, Op) and atom.variables & variables for atom in monomial)
-        for monomial in poly.terms
-    )
+def _terms_with(atoms: list[Expr], poly: Poly) -> int:
+    return sum(any(atom in monomial for atom in atoms) for monomial in poly.terms)

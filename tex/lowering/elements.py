@@ -57,7 +57,8 @@ class Elements:
         # Memory that several threads share is written by the first of those that would repeat it.
         shared_by = [var for var in kernel.launch if var not in OWNERS[placed.storage.scope]]
         idle = [equal(var, 0) for var in shared_by if var not in self.nest.threads]
-        self.guards = [*self.nest.thread_guards(reduces=False), *idle, *self.nest.guards]
+        self.tile_guards = [*self.nest.thread_guards(reduces=False), *idle, *self.nest.tile_guards]
+        self.guards = [*self.tile_guards, *self.nest.guards[len(self.nest.tile_guards) :]]
         folding = [loop.var for loop in self.nest.loops if loop.reduces and loop.var in shared_by]
         self.store_guards = [*self.guards, *(equal(var, 0) for var in folding)]
 

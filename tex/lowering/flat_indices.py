@@ -3,8 +3,9 @@
 from __future__ import annotations
 
 from dataclasses import replace
+from functools import reduce
 
-from tex.ir.expr import Buffer, Expr, Load, total
+from tex.ir.expr import Buffer, Expr, Load, apply, total
 from tex.ir.function import LoopFunction
 from tex.ir.stmt import Allocate, Stmt
 from tex.ir.visit import map_own_expressions, map_statements, replace_loads, walk
@@ -39,7 +40,8 @@ def flatten_indices(function: LoopFunction) -> LoopFunction:
 def elements_spanned(buffer: Buffer) -> Expr:
     """How many elements an allocation takes, with the padding that its strides leave."""
     if buffer.strides:
-        return buffer.extents[0] * buffer.strides[0]
+        spans = (a * b for a, b in zip(buffer.extents, buffer.strides, strict=True))
+        return reduce(lambda a, b: apply("max", a, b), spans)
     return buffer.element_count
 
 

@@ -13,7 +13,7 @@ from tex.ir.function import LoopFunction
 from tex.ir.stmt import Allocate, Body, For, If, Let, Produce, Stmt, Store
 from tex.ir.visit import map_statements, walk
 from tex.lowering.guards import guarded
-from tex.lowering.scopes import ScopedRewriter
+from tex.lowering.scopes import ScopedRewriter, in_kernel
 from tex.lowering.simplification import Simplifier
 
 
@@ -52,7 +52,7 @@ class _Separator(ScopedRewriter):
         if tile.kind != "vectorized":
             partial = _Separator(("vectorized",)).body(partial, analyzer)
         else:
-            partial = (replace(tile, kind="serial"),)
+            partial = (replace(tile, kind="unrolled" if in_kernel(analyzer) else "serial"),)
         both = If(all_of(dict.fromkeys(tests.values())), full, partial, origin=tile.origin)
         return Simplifier().body((both,), analyzer)
 

@@ -5,7 +5,7 @@ from __future__ import annotations
 from collections.abc import Mapping
 
 from tex.ir.expr import Buffer
-from tex.lowering.storage import padded
+from tex.lowering.storage import laid_out
 from tex.schedule.schedule import Schedule
 from tex.schedule.state import StageState
 from tex.target import VECTOR_BYTES
@@ -62,7 +62,7 @@ class GlobalMemory:
         while tensor in self._sharing:
             tensor = self._sharing[tensor]
         if tensor not in self._buffers:
-            layout = padded(tensor.extents, self._schedule[tensor].paddings)
+            layout = laid_out(tensor.extents, self._schedule[tensor])
             buffer = Buffer(tensor.name, tensor.dtype, *layout, alignment=VECTOR_BYTES)
             self._buffers[tensor] = buffer
             self.workspaces.append(buffer)

@@ -26,6 +26,7 @@ from tex.ir.expr import (
 from tex.ir.printer import format_expr
 from tex.ir.stmt import LoopKind
 from tex.ir.visit import loads_in, substitute
+from tex.lowering.overhangs import Overhang
 from tex.lowering.regions import Region
 from tex.schedule.relations import Relation, derive_extents, values_from_leaves
 from tex.schedule.state import StageState
@@ -76,6 +77,7 @@ class Surroundings:
     on_gpu: bool = False
     # The outer loops of the stage that this one is computed with.
     shared: tuple[Loop, ...] = ()
+    overhang: Overhang = Overhang.SKIPPED
 
 
 @dataclass(frozen=True, eq=False)
@@ -117,7 +119,9 @@ class Nest:
     """All expressions here are in terms of loop variables, and still read tensors.
 
     An element is computed where `guards` hold, and takes a reduction step where `step_guards`
-    hold too. `threads` gives the extent of each hardware index that the stage depends on.
+    hold too. Where only `tile_guards` hold, it is 0.
+
+    `threads` gives the extent of each hardware index that the stage depends on.
     """
 
     def __init__(
@@ -150,9 +154,16 @@ class Nest:
         subscripts, shape_guards = region.coordinates(self.place)
         self._at = dict(zip((axis.index for axis in spatial_axes), subscripts, strict=True))
         unguarded = analyzer_within(base, self.threads, [*around.loops, *self.loop_of.values()])
-        self.spatial, self.guards = _needed(
-            unguarded, [*around.guards, *split_guards, *shape_guards]
-        )
+        if around.overhang is Overhang.SKIPPED:
+            self.spatial, self.guards = _needed(
+                unguarded, [*around.guards, *split_guards, *shape_guards]
+            )
+            self.tile_guards = self.guards
+        else:
+            in_tile, self.tile_guards = _needed(unguarded, [*around.guards, *split_guards])
+            zeroed = around.overhang is Overhang.ZEROED
+            self.spatial, inside = _needed(in_tile, shape_guards if zeroed else ())
+            self.guards = self.tile_guards + inside
         self.subscripts = [self.spatial.simplify(subscript) for subscript in subscripts]
         self.formulas = [self._concrete(self.spatial, each) for each in definition.formulas]
         self.scatter = definition.scatter and definition.scatter.mapped(

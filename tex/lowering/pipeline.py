@@ -15,7 +15,7 @@ from tex.lowering.full_tiles import separate_full_tiles
 from tex.lowering.guards import hoist_guards
 from tex.lowering.inlining import definitions_of
 from tex.lowering.memory import GlobalMemory
-from tex.lowering.placement import Placement
+from tex.lowering.placement import place_stages
 from tex.lowering.root_stages import write_root_stages
 from tex.lowering.scopes import analyzer_for
 from tex.lowering.shared_indices import share_indices
@@ -79,6 +79,6 @@ def write_loops(
     analyzer = analyzer_for(signature)
     definitions = definitions_of(schedule, analyzer)
     memory = GlobalMemory(schedule, arguments)
-    placement = Placement(schedule, definitions, memory, analyzer)
+    placement = place_stages(schedule, definitions, memory, analyzer)
     body = write_root_stages(placement, memory, analyzer, target)
     return LoopFunction(signature, body, in_place_pairs(schedule, definitions, arguments))

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections import defaultdict
 from collections.abc import Mapping
+from contextlib import suppress
 from dataclasses import replace
 from functools import reduce
 
@@ -13,6 +14,7 @@ from tex.ir.expr import THREAD_INDICES, Buffer, Expr, Load, Var, apply
 from tex.lowering.coverage import covers_once
 from tex.lowering.memory import IS_OUTPUT, GlobalMemory
 from tex.lowering.nest import Loop, Nest, Read, Surroundings, analyzer_within
+from tex.lowering.overhangs import Overhang, OverhangUnbounded, choose_overhangs
 from tex.lowering.placed import Placed
 from tex.lowering.regions import Footprint, Region, region_of
 from tex.lowering.stage_order import leader_of, ordered_stages
@@ -22,6 +24,19 @@ from tex.schedule.state import Site, StageState
 from tex.tensor.definition import Definition
 from tex.tensor.recurrence import RecurrenceOp
 from tex.tensor.tensor import Tensor
+
+
+def place_stages(
+    schedule: Schedule,
+    definitions: Mapping[StageState, Definition],
+    memory: GlobalMemory,
+    base: Analyzer,
+) -> Placement:
+    if overhangs := choose_overhangs(schedule, definitions):
+        # Overhangs only save tests, so they give way to anything that they would rule out.
+        with suppress(OverhangUnbounded, ScheduleError):
+            return Placement(schedule, definitions, memory, base, overhangs)
+    return Placement(schedule, definitions, memory, base, {})
 
 
 class Placement:
@@ -36,7 +51,9 @@ class Placement:
         definitions: Mapping[StageState, Definition],
         memory: GlobalMemory,
         base: Analyzer,
+        overhangs: Mapping[StageState, Overhang],
     ) -> None:
+        self._overhangs = overhangs
         self._definitions, self._memory, self._base = definitions, memory, base
         self.order = ordered_stages(schedule, definitions)
         self.placed: dict[StageState, Placed] = {}
@@ -145,7 +162,12 @@ class Placement:
         fixed = {loop.var for loop in loops if not loop.on_hardware} | threads.keys()
         _check_uniform(stage, site, loops, fixed)
         footprints = [
-            Footprint(read.load.args, read.analyzer, read.analyzer.facts.levels.keys() - fixed)
+            Footprint(
+                read.load.args,
+                read.analyzer,
+                read.analyzer.facts.levels.keys() - fixed,
+                read.nest.around.overhang is Overhang.COMPUTED,
+            )
             for read in reads
         ]
         guards = tuple(
@@ -158,7 +180,12 @@ class Placement:
         site_analyzer = analyzer_within(self._base, threads, loops)
         region = region_of(stage.tensors[0].extents, footprints, site_analyzer, whole=scanned)
         around = Surroundings(
-            loops, tuple(threads.items()), guards, parent.nest.around.on_gpu, shared
+            loops,
+            tuple(threads.items()),
+            guards,
+            parent.nest.around.on_gpu,
+            shared,
+            self._overhangs.get(stage, Overhang.SKIPPED),
         )
         nest = Nest(stage, self._definitions[stage], region, around, self._base)
         turn = _turn(stage, loops[-1])

@@ -15,6 +15,7 @@ from tex.arith.analyzer import Analyzer
 from tex.arith.bounds import bound, constant_upper_bound
 from tex.arith.polynomial import Poly
 from tex.ir.expr import ONE, ZERO, Const, Expr, Var, apply, product, total
+from tex.lowering.overhangs import OverhangUnbounded
 from tex.schedule.relations import flatten, unflatten
 from tex.tensor.subscripts import in_range
 
@@ -28,6 +29,7 @@ class Footprint:
     indices: tuple[Expr, ...]
     analyzer: Analyzer
     inner: Set[Var]
+    overhangs: bool = False
 
 
 @dataclass(frozen=True)
@@ -160,11 +162,25 @@ class _Finder:
             )
             window = Window(dims, self._site.render(start), tuple(digits), tuple(rendered))
             # A single element is kept as one, even if it is all that there is.
-            if window.extent is ONE or not self._site.proves(size <= window.extent):
+            if (
+                window.extent is ONE
+                or self._overhangs(dims)
+                or not self._site.proves(size <= window.extent)
+            ):
                 return window
+        if self._overhangs(dims):
+            raise OverhangUnbounded
         extents = [self._shape[dim] for dim in dims]
         flats = (flatten([each.indices[d] for d in dims], extents) for each in self._footprints)
         return Window(dims, ZERO, (Digit(1, size),), tuple(flats))
+
+    def _overhangs(self, dims: tuple[int, ...]) -> bool:
+        return any(
+            not each.analyzer.proves(in_range(each.indices[dim], self._shape[dim]))
+            for each in self._footprints
+            for dim in dims
+            if each.overhangs
+        )
 
     def _packed(self, polys: list[Poly]) -> tuple[Poly, list[Digit], list[Poly]] | None:
         """A start, digits and places. Where the reads leave gaps below a stride, they go."""

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 
-from tex.ir.expr import ZERO, Expr
+from tex.ir.expr import ZERO, Const, Expr
 from tex.ir.stmt import Allocate, Body, If, Produce, Stmt
 from tex.ir.visit import substitute_in
 from tex.lowering.elements import Elements, Kernel, Parts
@@ -25,7 +25,13 @@ def _parts(elements: Elements) -> Parts:
     if nest.scatter is not None:
         return update_parts(elements, nest.scatter)
     if nest.reduction is None:
-        return Parts(elements.under(elements.guards, elements.results(nest.formulas)))
+        edges = elements.guards[len(elements.tile_guards) :]
+        targets = elements.placed.storage.targets
+        zeros = (
+            elements.stores(targets, [Const(0, each.dtype) for each in targets]) if edges else []
+        )
+        inside = elements.under(edges, elements.results(nest.formulas))
+        return Parts(elements.under(elements.tile_guards, [*zeros, *inside]))
     scans = any(loop.scans for loop in nest.loops)
     return scan_parts(elements) if scans else reduction_parts(elements)
 

@@ -3,16 +3,18 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import dataclass
 
 from tex.arith.analyzer import Analyzer
 from tex.arith.bounds import constant_upper_bound
 from tex.ir.dtypes import size_in_bytes
-from tex.ir.expr import BLOCK_INDICES, ONE, ZERO, Buffer, Const, Expr, Load, Var, ceil_div, product
+from tex.ir.expr import BLOCK_INDICES, ONE, ZERO, Buffer, Const, Expr, Load, Var, ceil_div
 from tex.ir.printer import format_expr
+from tex.lowering.flat_indices import elements_spanned
 from tex.lowering.nest import HARDWARE_ORDER, Loop, Nest, Read
 from tex.schedule.relations import values_from_roots
+from tex.schedule.state import StageState
 from tex.target import VECTOR_BYTES
 
 # The hardware indices of which each value has its own copy of a buffer.
@@ -73,16 +75,18 @@ def region_storage(nest: Nest, scope: str, base: Analyzer, turn: Expr | None) ->
                 "compute it at an inner loop, assume a bound on the size, or make it shared",
             )
         extents = fixed
-    spread = bool(_owner_loops(nest, scope))
-    if spread and nest.stage.paddings:
+    stage = nest.stage
+    if _owner_loops(nest, scope) and (stage.paddings or stage.dimension_order):
         reason = "it is spread over threads or blocks, so its dimensions are not those of op.axis"
-        raise nest.stage.late_refusal("storage_align", None, reason)
-    layout = padded(tuple(map(base.simplify, extents)), nest.stage.paddings)
+        raise stage.late_refusal(
+            "storage_align" if stage.paddings else "storage_order", None, reason
+        )
+    layout = laid_out(tuple(map(base.simplify, extents)), stage)
     if turn is not None:
+        one = Buffer("", "", *layout)
         # Both copies are aligned for vectors.
-        size = ceil_div(layout[0][0] * layout[1][0] if layout[1] else product(layout[0]), 8) * 8
-        inner = Buffer("", "", *layout).element_strides
-        layout, indices = ((Const(2), *layout[0]), (size, *inner)), [turn, *indices]
+        size = ceil_div(elements_spanned(one), VECTOR_BYTES) * VECTOR_BYTES
+        layout, indices = ((Const(2), *one.extents), (size, *one.element_strides)), [turn, *indices]
     buffers = tuple(
         Buffer(tensor.name, tensor.dtype, *layout, scope=scope, alignment=VECTOR_BYTES)
         for tensor in nest.stage.tensors
@@ -90,19 +94,20 @@ def region_storage(nest: Nest, scope: str, base: Analyzer, turn: Expr | None) ->
     return Storage(buffers, tuple(indices))
 
 
-def padded(
-    extents: tuple[Expr, ...], paddings: Mapping[int, tuple[int, int]]
+def laid_out(
+    extents: tuple[Expr, ...], stage: StageState
 ) -> tuple[tuple[Expr, ...], tuple[Expr, ...] | None]:
-    """The extents, and the strides that `storage_align` asks for."""
-    strides: list[Expr] = []
+    """The extents, and the strides that `storage_order` and `storage_align` ask for."""
+    strides: dict[int, Expr] = {}
     stride: Expr = ONE
-    for dim in reversed(range(len(extents))):
-        if dim in paddings:
-            factor, offset = paddings[dim]
+    for dim in reversed(stage.dimension_order or range(len(extents))):
+        if dim in stage.paddings:
+            factor, offset = stage.paddings[dim]
             stride = stride + (offset - stride) % factor
-        strides.insert(0, stride)
+        strides[dim] = stride
         stride = stride * extents[dim]
-    return extents, tuple(strides) if paddings else None
+    plain = not stage.paddings and not stage.dimension_order
+    return extents, None if plain else tuple(strides[dim] for dim in range(len(extents)))
 
 
 def register_shape(

@@ -11,7 +11,16 @@ from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import FALSE, TRUE, ZERO, Buffer, Const, Expr, Load, Var, equal
 from tex.ir.function import LoopFunction
 from tex.ir.stmt import Allocate, Body, For, If, Let, Produce, Stmt, Store, VectorCopy
-from tex.ir.visit import map_expressions, reads_of, replace_loads, substitute, walk, writes_of
+from tex.ir.visit import (
+    loads_in,
+    map_bodies,
+    map_expressions,
+    reads_of,
+    replace_loads,
+    substitute,
+    walk,
+    writes_of,
+)
 from tex.lowering.guards import guarded
 from tex.lowering.scopes import ScopedRewriter, in_kernel
 from tex.target import VECTOR_BYTES
@@ -35,9 +44,37 @@ class _Vectorizer(ScopedRewriter):
                 # The lanes are independent, so they can go innermost.
                 sunk = replace(inner, body=(replace(stmt, body=inner.body),))
                 return self.statement(sunk, analyzer)
+        if (pieces := _unswitched(stmt)) is not None:
+            return self.body(pieces, analyzer)
         (loop,) = super().statement(stmt, analyzer)
         assert isinstance(loop, For)
         return _Lanes(loop, analyzer).statements()
+
+
+def _unswitched(loop: For) -> Body | None:
+    """A loop for each statement, with the guards that all lanes agree on outside it."""
+    statements = list(walk(loop.body))
+    targets = [place for stmt in statements for place in writes_of(stmt)]
+    written = {place.buffer for place in targets}
+
+    def is_common(stmt: Stmt) -> bool:
+        if not isinstance(stmt, If) or loop.var in stmt.condition.variables:
+            return False
+        return written.isdisjoint(load.buffer for load in loads_in([stmt.condition]))
+
+    if not any(map(is_common, loop.body)) or any(isinstance(s, Let | Allocate) for s in loop.body):
+        return None
+    if len(loop.body) > 1 and any(loop.var not in place.variables for place in targets):
+        # A running value goes from each lane to the next.
+        return None
+
+    def looped(body: Body) -> Body:
+        return (replace(loop, body=body),) if body else ()
+
+    return tuple(
+        map_bodies(stmt, looped) if is_common(stmt) else replace(loop, body=(stmt,))
+        for stmt in loop.body
+    )
 
 
 def _certain(body: Body) -> Iterator[Stmt]:

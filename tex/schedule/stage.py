@@ -6,7 +6,7 @@ from collections.abc import Sequence
 
 from tex.ir.dtypes import BOOL
 from tex.schedule.loops import LoopSteps
-from tex.schedule.state import Site, StageState
+from tex.schedule.state import Site, StageState, listed
 from tex.schedule.trace import primitive
 from tex.tensor.axis import Axis
 from tex.tensor.operations import ComputeOp, UpdateOp
@@ -124,6 +124,20 @@ class Stage(LoopSteps):
             raise self.refusal("storage_align", reason)
         self.paddings[dims[0]] = (factor, offset)
         self.note("storage_align")
+
+    @primitive
+    def storage_order(self, *axes: Axis) -> None:
+        """Lays the buffer out with its dimensions in this order, the slowest first.
+
+        T[i * 8 + k]   storage_order(k, i)   ->   T[k * 128 + i]
+        """
+        dims = {axis: dim for dim, axis in enumerate(self.spatial_axes)}
+        if self.is_output:
+            raise self.refusal("storage_order", "an output's layout is the caller's")
+        if len(axes) != len(dims) or not dims or set(axes) != dims.keys():
+            raise self.refusal("storage_order", f"name each of {listed(self.spatial_axes)} once")
+        self.dimension_order = tuple(dims[axis] for axis in axes)
+        self.note("storage_order")
 
     @primitive
     def double_buffer(self) -> None:

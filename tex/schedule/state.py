@@ -43,6 +43,8 @@ class StageState:
         self.scope = ""
         self.double_buffered = False
         self.store_predicate: Expr | None = None
+        # The dimensions of its buffer, slowest first; empty for C order.
+        self.dimension_order: tuple[int, ...] = ()
         # For a dimension, (factor, offset) such that its stride modulo the factor is the offset.
         self.paddings: dict[int, tuple[int, int]] = {}
         # The thread axes of a scan whose steps share one kernel.

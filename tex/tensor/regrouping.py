@@ -72,9 +72,7 @@ class _Trial:
         self._random.shuffle(terms)
         if grouped:
             cuts = [0, *sorted(self._random.choices(range(_TERMS + 1), k=3)), _TERMS]
-            groups = [
-                self._fold(terms[a:b], self._identity) for a, b in pairwise(cuts)
-            ]
+            groups = [self._fold(terms[a:b], self._identity) for a, b in pairwise(cuts)]
             terms = [self._fold(groups[:2], groups[2]), groups[3]]
         pairs = zip(self._fold(terms, start), expected, strict=True)
         return all(_alike(actual, wanted) for actual, wanted in pairs)
