@@ -74,7 +74,8 @@ def test_a_written_cache_in_a_padded_layout(run):
     check(run, s, -abs(normal(7, 5)), abs(normal(7)).astype("int32"))
 
 
-def test_a_row_stays_in_the_registers_of_its_threads(gpu_run):
+@pytest.mark.parametrize("threads", [64, 128])
+def test_a_row_stays_in_the_registers_of_its_threads(gpu_run, threads):
     _, s = scheduled("""def f(X: f32[M, N]) -> Y {
         peak[i] = max[j](X[i, j])
         E[i, j] = exp(X[i, j] - peak[i])
@@ -86,14 +87,14 @@ def test_a_row_stays_in_the_registers_of_its_threads(gpu_run):
     for name in ("X.local", "peak", "E", "Y.sum0", "Y"):
         stage = s[name]
         rest, lane = stage.split(stage.leaf_iter_vars[-1], factor=4)
-        rest, thread = stage.split(rest, factor=64)
+        rest, thread = stage.split(rest, factor=threads)
         stage.unroll(rest)
         stage.vectorize(lane)
         bind(stage, tx=thread)
         if name != "Y":
             stage.compute_at(s["Y"], s["Y"].op.axis[0])
     bind(s["Y"], bx=s["Y"].op.axis[0])
-    assert "allocate E[float32 * 8]" in str(tex.lower(s))
+    assert f"allocate E[float32 * {512 // threads}]" in str(tex.lower(s))
     for length in (1, 301, 512):
         check(gpu_run, s, normal(3, length))
 

@@ -191,16 +191,8 @@ class Nest:
         relations = self.relations(reduces)
         extents = derive_extents(relations, root_extents, self._base.simplify)
         leaves = [leaf for leaf in self.stage.leaves if (leaf.kind == "reduce") == reduces]
-        values, guards = values_from_leaves(
-            relations,
-            extents,
-            {
-                leaf.index: self._variables[leaf]
-                if extents[leaf.index] is not ONE or leaf in self.stage.hardware
-                else ZERO
-                for leaf in leaves
-            },
-        )
+        variables = {leaf.index: self._variables[leaf] for leaf in leaves}
+        values, guards = values_from_leaves(relations, extents, variables)
         # The range of one reduction axis can depend on the value of another.
         roots: dict[Var, Expr] = {}
         for index, start in starts.items():
@@ -214,7 +206,15 @@ class Nest:
                 conditions.insert(0, loop.var < extent)
             if loop.on_hardware:
                 self.threads[loop.var] = loop.extent
-        return {**values, **roots}, conditions
+        loops = (self.loop_of[leaf] for leaf in leaves)
+        once = {loop.var: ZERO for loop in loops if not loop.iterates and not loop.on_hardware}
+        for leaf in leaves:
+            loop = self.loop_of[leaf]
+            self.loop_of[leaf] = replace(loop, extent=substitute(loop.extent, once))
+        return (
+            {index: substitute(value, once) for index, value in (values | roots).items()},
+            [substitute(condition, once) for condition in conditions],
+        )
 
     def _loop(self, leaf: Axis, extent: Expr) -> Loop:
         stage = self.stage
