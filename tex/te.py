@@ -2,6 +2,7 @@
 
 from tex.api.scheduling import create_schedule
 from tex.builder.stages import extern
+from tex.builder.tensor_intrinsics import decl_tensor_intrin
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.threads import thread_axis
@@ -72,6 +73,7 @@ __all__ = [
     "const",
     "cos",
     "create_schedule",
+    "decl_tensor_intrin",
     "div",
     "erf",
     "exp",

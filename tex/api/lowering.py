@@ -15,6 +15,7 @@ from tex.runtime.arguments import refusal
 from tex.runtime.views import View
 from tex.schedule.schedule import Schedule
 from tex.target import VECTOR_BYTES, Target
+from tex.tensor.buffers import DeclaredBuffer
 from tex.tensor.program import Program
 from tex.tensor.signatures import default_program, program_of
 from tex.tensor.tensor import Tensor
@@ -23,7 +24,7 @@ from tex.tensor.values import Value
 DEFAULT_NAME = "default_function"
 
 Args = Sequence[Tensor | Value]
-Binds = Mapping[Any, Buffer]
+Binds = Mapping[Any, DeclaredBuffer]
 Layouts = tuple[tuple[Tensor, Layout], ...]
 
 
@@ -109,14 +110,15 @@ def scheduled_program(
 def _checked_binds(signature: Signature, binds: Binds) -> dict[Tensor, Buffer]:
     tensors = [each for each in signature.parameters if isinstance(each, Tensor)]
     checked = {}
-    for key, buffer in binds.items():
+    for key, declared in binds.items():
         found = [t for t in tensors if t is key or (isinstance(key, str) and t.name == key)]
         if len(found) != 1:
             hint = f"bind one of {', '.join(tensor.name for tensor in tensors)}"
             raise refusal(f"binds: {key!r} does not name one argument", hint)
         (tensor,) = found
         wanted = (tensor.dtype, len(tensor.extents))
-        if not isinstance(buffer, Buffer) or (buffer.dtype, len(buffer.extents)) != wanted:
+        buffer = declared.buffer if isinstance(declared, DeclaredBuffer) else None
+        if buffer is None or (buffer.dtype, len(buffer.extents)) != wanted:
             problem = f"{tensor.name} needs a buffer of {tensor.dtype} with rank {wanted[1]}"
             raise refusal(f"binds: {problem}", "declare it with tir.decl_buffer(A.shape, A.dtype)")
         checked[tensor] = Buffer(

@@ -9,7 +9,7 @@ from typing import Any, TypeVar
 
 from tex.arith.analyzer import Analyzer
 from tex.builder.intrinsics import Intrinsics
-from tex.builder.pointers import Pointer, StageBuffer, index_of
+from tex.builder.pointers import Pointer, index_of
 from tex.builder.recording import Effect, LocalVar, Result, ResultVar, Statements, new_recorder
 from tex.errors import SourceError, Span
 from tex.ir import dtypes
@@ -48,9 +48,7 @@ _SCOPES = {"": "global", "shared.dyn": "shared", **{s: s for s in ("global", "sh
 _INSTEAD_OF_ATTRIBUTES = {
     "virtual_thread": 'write a loop with ib.for_range(0, n, kind="unroll")',
     "storage_scope": "give the scope to ib.allocate",
-    **dict.fromkeys(
-        ("pragma_import_c", "pragma_import_llvm"), "tir.call_extern reaches built-in functions"
-    ),
+    "pragma_import_llvm": 'give C text as "pragma_import_c"',
 }
 
 
@@ -68,15 +66,14 @@ class IRBuilder(Intrinsics):
         self._emitted: set[Stmt] = set()
         self._unnamed_loops = 0
 
-    def buffer_ptr(self, buf: StageBuffer | DeclaredBuffer) -> Pointer:
+    def buffer_ptr(self, buf: DeclaredBuffer) -> Pointer:
         """A pointer through which to read or write an input or an output."""
-        if not isinstance(buf, StageBuffer | DeclaredBuffer):
+        if not isinstance(buf, DeclaredBuffer):
             raise mistake(
                 f"buffer_ptr takes a buffer, but got a {type(buf).__name__}",
                 "te.extern hands its function the buffers: use ins[0] or outs[0]",
             )
-        buffer = buf.buffer if isinstance(buf, StageBuffer) else buf
-        return Pointer(self._recorder, buffer, buffer.element_strides)
+        return Pointer(self._recorder, buf.buffer, buf.buffer.element_strides)
 
     def allocate(self, dtype: Any, shape: object, name: str = "buf", scope: str = "") -> Pointer:
         """Uninitialized memory: one for the call ("global"), block ("shared") or thread ("local").
@@ -99,7 +96,7 @@ class IRBuilder(Intrinsics):
     def scope_attr(self, node: object, attr_key: str, value: object) -> None:
         """With "thread_extent", launches `value` of a thread axis for the rest of the block.
 
-        Any other attribute is a remark in the dump.
+        "pragma_import_c" compiles the text `value` with the kernel. Any other is only a remark.
         """
         if attr_key in _INSTEAD_OF_ATTRIBUTES:
             raise mistake(f"tex has no attribute {attr_key}", _INSTEAD_OF_ATTRIBUTES[attr_key])

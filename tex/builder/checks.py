@@ -6,10 +6,9 @@ from collections.abc import Collection
 
 from tex.builder.recording import LocalVar
 from tex.errors import SourceError, Span
-from tex.ir.expr import HARDWARE_INDICES, Address, Buffer, Call, Load, Var
-from tex.ir.operators import ATOMICS
-from tex.ir.stmt import Allocate, Body, For, Let, Stmt, Store, ThreadExtent
-from tex.ir.visit import bodies_of, expressions_of, post_order, walk
+from tex.ir.expr import HARDWARE_INDICES, Buffer, Load, Var
+from tex.ir.stmt import Allocate, Body, For, Let, Stmt, ThreadExtent
+from tex.ir.visit import bodies_of, expressions_of, post_order, surely_written_by, walk
 from tex.tensor.axis import LoopVar
 from tex.tensor.buffers import WrittenAddress
 from tex.tensor.tensor import Tensor
@@ -42,7 +41,7 @@ def _bound_by(stmt: Stmt) -> set[_Name]:
 def _check_statement(
     stmt: Stmt, known: set[_Name], inputs: Collection[Buffer], births: dict[_Name, Span | None]
 ) -> None:
-    written = [stmt.target.buffer] if isinstance(stmt, Store) else []
+    written = surely_written_by(stmt)
     for node in post_order(expressions_of(stmt)):
         match node:
             case Var(name) if node not in known and (
@@ -52,8 +51,6 @@ def _check_statement(
             case Load(buffer) if buffer not in known:
                 raise _stranger(buffer, stmt.origin, births)
             case WrittenAddress(buffer):
-                written.append(buffer)
-            case Call(name, (Address(buffer), *_)) if name in (*ATOMICS, "store_release"):
                 written.append(buffer)
     for buffer in written:
         if buffer in inputs:

@@ -6,37 +6,11 @@ from collections.abc import Sequence
 
 from tex.builder.recording import Recorder
 from tex.ir.dtypes import INDEX
-from tex.ir.expr import ZERO, Address, Buffer, Expr, Load, Op, cast, total
+from tex.ir.expr import Address, Buffer, Expr, Load, Op, cast, total
 from tex.ir.stmt import Store
-from tex.tensor.buffers import Place, place_in
+from tex.tensor.buffers import Place
 from tex.tensor.places import counted, here, mistake
-from tex.tensor.values import Value, as_subscript, assigned, public_extent, value_of
-
-
-class StageBuffer:
-    """An input or an output, as the function of a `te.extern` gets it."""
-
-    elem_offset = 0
-
-    def __init__(self, buffer: Buffer) -> None:
-        self.buffer = buffer
-        self.name = buffer.name
-        self.dtype = buffer.dtype
-        self.shape = tuple(map(public_extent, buffer.extents))
-        self.strides = tuple(map(public_extent, buffer.element_strides))
-        self.data = Place(Address(buffer, (ZERO,)))
-
-    def access_ptr(
-        self, access_mask: str | int, ptr_type: str = "handle", *, offset: object = 0
-    ) -> Place:
-        """The address of the element at `offset`, for a call that reads ("r") or writes ("w")."""
-        return place_in(self.buffer, access_mask, offset)
-
-    def __getitem__(self, subscripts: object) -> Value:
-        raise mistake(f"`{self.name}` takes no subscript itself", "use ib.buffer_ptr(buffer)[i]")
-
-    def __setitem__(self, subscripts: object, value: object) -> None:
-        self[subscripts]
+from tex.tensor.values import Value, as_subscript, assigned, value_of
 
 
 class Element(Value):

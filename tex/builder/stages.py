@@ -8,7 +8,6 @@ from dataclasses import replace
 from typing import Any
 
 from tex.builder.checks import check_stage
-from tex.builder.pointers import StageBuffer
 from tex.builder.recording import Effect, Result, ResultVar, Statements, recording_stage
 from tex.errors import SourceError
 from tex.ir.expr import Address, Buffer, Expr, Load
@@ -23,12 +22,13 @@ from tex.tensor.ranges import as_size, clamped, dimensions_of
 from tex.tensor.tensor import Tensor
 
 Buffers = DeclaredBuffer | Sequence[DeclaredBuffer] | None
+BodyFunction = Callable[[list[DeclaredBuffer], list[DeclaredBuffer]], object]
 
 
 def extern(
     shape: object,
     inputs: Sequence[Tensor],
-    fcompute: Callable[[list[StageBuffer], list[StageBuffer]], object],
+    fcompute: BodyFunction,
     name: str = "extern",
     dtype: Any = None,
     in_buffers: Buffers = None,
@@ -47,19 +47,20 @@ def extern(
         raise mistake(f"the inputs must be a list of tensors, but are {inputs!r}")
     if not callable(fcompute):
         raise mistake("`fcompute` must be a function", "write `lambda ins, outs: ...`")
-    ins = _declared_or([Buffer(t.name, t.dtype, t.extents) for t in inputs], in_buffers, "input")
+    ins = declared_or([Buffer(t.name, t.dtype, t.extents) for t in inputs], in_buffers, "input")
     outs = _output_buffers(name, shape, dtype, inputs, out_buffers)
     if len({*ins, *outs}) != len(ins) + len(outs):
         raise mistake("one buffer is given twice", "declare one for each input and output")
     body = _written_by(fcompute, ins, outs)
-    check_stage(body, ins, outs)
-    outputs = ExternOp(name, inputs, ins, outs, _tidied(body, name), here()).outputs
+    read, written = ([each.buffer for each in part] for part in (ins, outs))
+    check_stage(body, read, written)
+    outputs = ExternOp(name, inputs, read, written, tidied(body, name), here()).outputs
     return outputs[0] if len(outputs) == 1 else list(outputs)
 
 
 def _output_buffers(
     name: str, shape: object, dtype: Any, inputs: Sequence[Tensor], declared: Buffers
-) -> list[Buffer]:
+) -> list[DeclaredBuffer]:
     parts = dimensions_of(shape)
     shapes = parts if parts and all(isinstance(p, tuple | list) for p in parts) else [parts]
     if dtype is not None:
@@ -82,12 +83,12 @@ def _output_buffers(
         )
         for n, (each, element) in enumerate(zip(shapes, types))
     ]
-    return _declared_or(buffers, declared, "output")
+    return declared_or(buffers, declared, "output")
 
 
-def _listed(declared: Buffers, count: int, role: str) -> list[Buffer]:
+def _listed(declared: Buffers, count: int, role: str) -> list[DeclaredBuffer]:
     listed = list(declared) if isinstance(declared, list | tuple) else [declared]
-    buffers: list[Buffer] = [each for each in listed if isinstance(each, DeclaredBuffer)]
+    buffers = [each for each in listed if isinstance(each, DeclaredBuffer)]
     if not len(buffers) == len(listed) == count:
         raise mistake(
             f"the stage has {counted(count, role)}, but its buffers are {declared!r}",
@@ -96,11 +97,12 @@ def _listed(declared: Buffers, count: int, role: str) -> list[Buffer]:
     return buffers
 
 
-def _declared_or(plain: list[Buffer], declared: Buffers, role: str) -> list[Buffer]:
+def declared_or(plain: list[Buffer], declared: Buffers, role: str) -> list[DeclaredBuffer]:
+    """The buffers that the user has declared, if they fit the `plain` ones; without any, those."""
     if declared is None:
-        return plain
+        return list(map(DeclaredBuffer, plain))
     buffers = _listed(declared, len(plain), role)
-    for wanted, given in zip(plain, buffers):
+    for wanted, given in zip(plain, (each.buffer for each in buffers)):
         shapes = (tuple(map(clamped, each.extents)) for each in (wanted, given))
         if wanted.dtype != given.dtype or len(set(shapes)) > 1:
             raise mistake(
@@ -116,12 +118,12 @@ def _described(buffer: Buffer) -> str:
 
 
 def _written_by(
-    fcompute: Callable[[list[StageBuffer], list[StageBuffer]], object],
-    ins: Sequence[Buffer],
-    outs: Sequence[Buffer],
+    fcompute: BodyFunction,
+    ins: Sequence[DeclaredBuffer],
+    outs: Sequence[DeclaredBuffer],
 ) -> Body:
     with recording_stage() as loose:
-        given = fcompute(list(map(StageBuffer, ins)), list(map(StageBuffer, outs)))
+        given = fcompute(list(ins), list(outs))
     if isinstance(given, Effect | Result) and given.stmt in loose.body:
         return tuple(loose.body)
     if not isinstance(given, Statements):
@@ -135,7 +137,7 @@ def _written_by(
     return given.body
 
 
-def _tidied(body: Body, stage: str) -> Body:
+def tidied(body: Body, stage: str) -> Body:
     """With numbered scopes, no name for an unused result, and one kind of address."""
     used = {var for stmt in walk(body) for expr in expressions_of(stmt) for var in expr.variables}
     numbers = itertools.count()

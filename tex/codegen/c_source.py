@@ -2,9 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection
+import re
+from collections.abc import Collection, Sequence
 
-from tex.codegen.emitter import Emitter, Source, vector_bytes
+from tex.codegen.emitter import IMPORTED_FILE, Emitter, Source, vector_bytes
 from tex.codegen.expressions import Dialect
 from tex.codegen.helpers import PORTABLE
 from tex.codegen.intrinsics import C_INTRINSICS
@@ -16,11 +17,14 @@ INDEX_BITS = 64
 
 _INTRINSICS = {
     "record_fault": "(__atomic_store_n(&{0}, {1}, __ATOMIC_RELAXED), 0)",
+    "prefetch": "__builtin_prefetch({0})",
     "threadfence": "__atomic_thread_fence(__ATOMIC_SEQ_CST)",
 }
 _HELPERS = {**PORTABLE, **C_INTRINSICS}
 _DIALECT = Dialect("static inline", "__builtin_", _HELPERS, _INTRINSICS, declares_externals=True)
 _LARGEST_UNROLL_COUNT = 65534
+# Classic TVM compiles imported code as C++.
+_C_LINKAGE = re.compile(r'\bextern[ \t]*"C"(?!\s*\{)')
 
 
 def write_c(plan: LaunchPlan, aliased: Collection[Buffer] = ()) -> Source:
@@ -44,6 +48,11 @@ class _CEmitter(Emitter):
         self.line(f"  {name}({arguments});")
         self.line("}")
         return f"{name}_entry"
+
+    def with_imports(self, own: str, imports: Sequence[str]) -> str:
+        # They come last, so that their headers and macros cannot meet our names.
+        plain = (_C_LINKAGE.sub("", text) for text in imports)
+        return own + "".join(f'\n#line 1 "{IMPORTED_FILE}"\n{text}\n' for text in plain)
 
     def allocate(self, buffer: Buffer) -> str | None:
         element = self.expressions.type_name(buffer.dtype)

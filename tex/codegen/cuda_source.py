@@ -2,9 +2,9 @@
 
 from __future__ import annotations
 
-from collections.abc import Collection, Mapping
+from collections.abc import Collection, Mapping, Sequence
 
-from tex.codegen.emitter import Emitter, Source, vector_bytes
+from tex.codegen.emitter import IMPORTED_FILE, Emitter, Source, vector_bytes
 from tex.codegen.expressions import Dialect
 from tex.codegen.helpers import cuda_helpers
 from tex.codegen.intrinsics import CUDA_INTRINSICS
@@ -50,6 +50,10 @@ class _CudaEmitter(Emitter):
         head = f'extern "C" __global__ void {bounds} {name}({self.parameter_list(launch)})'
         self.block(head, launch.body)
         return name
+
+    def with_imports(self, own: str, imports: Sequence[str]) -> str:
+        first = "".join(f'#line 1 "{IMPORTED_FILE}"\n{text}\n' for text in imports)
+        return f'{first}#line 1 "kernels"\n{own}' if imports else own
 
     def allocate(self, buffer: Buffer) -> None:
         element, name = self.expressions.type_name(buffer.dtype), self.declare(buffer)

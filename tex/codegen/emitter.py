@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections import ChainMap
-from collections.abc import Collection, Iterator
+from collections.abc import Collection, Iterator, Sequence
 from contextlib import contextmanager
 from dataclasses import dataclass
 
@@ -31,6 +31,9 @@ from tex.ir.stmt import (
     While,
 )
 from tex.ir.visit import expressions_of, post_order, walk, written_buffers
+
+# What a compiler's messages call code that the user has imported.
+IMPORTED_FILE = "import_c"
 
 _ORDERING_CALLS = ("threadfence", "load_acquire", "store_release", "call_extern")
 
@@ -83,11 +86,15 @@ class Emitter(ABC):
                 name = f"{identifier(plan.signature.name + '_kernel')}{number}"
                 symbols.append(self.function(name, launch))
         text = "\n".join((*self.expressions.definitions, *self._lines))
-        return Source(text.lstrip() + "\n", tuple(symbols))
+        return Source(self.with_imports(text.lstrip() + "\n", list(plan.imports)), tuple(symbols))
 
     @abstractmethod
     def function(self, name: str, launch: Launch) -> str:
         """Writes the function of one launch, and gives the symbol that the host calls."""
+
+    @abstractmethod
+    def with_imports(self, own: str, imports: Sequence[str]) -> str:
+        """The file with the user's code in it, under the name `IMPORTED_FILE`."""
 
     @abstractmethod
     def allocate(self, buffer: Buffer) -> str | None:

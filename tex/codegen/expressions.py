@@ -26,6 +26,7 @@ from tex.ir.expr import (
     Expr,
     Load,
     Op,
+    ReadAddress,
     Text,
     Var,
     constant_of,
@@ -200,6 +201,10 @@ class ExpressionWriter:
                     codes[node] = self._constant(value, node.dtype)
                 case Text(text):
                     codes[node] = _string_literal(text)
+                case ReadAddress(buffer, (_,)):
+                    # The buffer is const, which a user's function need not say of its pointer.
+                    place = Code(f"&{name_of(buffer)}[{args[0].text}]", Binding.UNARY)
+                    codes[node] = _prefix(f"({self.type_name(node.dtype)}*)", place)
                 case Address(buffer, (_,)):
                     codes[node] = Code(f"&{name_of(buffer)}[{args[0].text}]", Binding.UNARY)
                 case Load(buffer, (_,)) if buffer in polled:
@@ -319,6 +324,8 @@ class ExpressionWriter:
         match call.args:
             case (Text(name), *_) if call.name == "call_extern":
                 return _call(self._external(name, call), args[1:])
+            case _ if call.name == "prefetch":
+                return self._helper(call.name, "uint8", args, "void", types=("const void*",))
             case (Address(buffer), *_):
                 local = ON_LOCAL + call.name
                 is_plain = buffer.scope == "local" and (local, "any") in self._dialect.helpers

@@ -235,6 +235,12 @@ class Address(Load):
     __slots__ = ()
 
 
+class ReadAddress(Address):
+    """An address through which the call is known only to read."""
+
+    __slots__ = ()
+
+
 class Text(Expr):
     """A string operand of a `Call` or an attribute."""
 

@@ -81,6 +81,7 @@ INTRINSICS: dict[str, str] = {
     "shuffle_xor": "shuffle_xor(value, mask): that of the own lane xor mask",
     "shuffle_up": "shuffle_up(value, distance): that of a lower lane, or the own if there is none",
     "shuffle_down": "shuffle_down(value, distance): that of a higher lane, or the own past 31",
+    "prefetch": "prefetch(place): asks the cache for an element of any type in global memory",
     "call_extern": "call_extern(text, operands...): a function of C or CUDA, which is trusted",
 }
 

@@ -10,7 +10,7 @@ from collections.abc import Iterator, Mapping
 from dataclasses import dataclass, field
 from functools import cached_property
 
-from tex.errors import Finding
+from tex.errors import Finding, Span
 from tex.ir import dtypes
 from tex.ir.expr import ONE, ZERO, Buffer, Expr, Var, constant_of
 from tex.ir.function import Signature
@@ -20,6 +20,8 @@ from tex.ir.stmt import Body
 FAULT_WORD = Buffer("fault", "int32", (ONE,))
 FIRST_FAULT = Var("first_fault")
 OUT_OF_MEMORY = -1
+# The attribute whose value is C or CUDA text to compile with the kernels.
+IMPORT_KEY = "pragma_import_c"
 
 _LARGEST_STACK_BYTES = 16 * 1024
 
@@ -96,6 +98,8 @@ class LaunchPlan:
     workspace_bytes: Expr
     index_bound: Expr
     faults: tuple[Finding, ...] = ()
+    # Source text of the user's, and where each was given.
+    imports: Mapping[str, Span | None] = field(default_factory=dict)
 
     @cached_property
     def launches(self) -> tuple[Launch, ...]:

@@ -7,7 +7,8 @@ from dataclasses import replace
 from functools import cache
 from typing import Any
 
-from tex.ir.expr import Address, Buffer, Expr, Load, Var
+from tex.ir.expr import Address, Buffer, Call, Expr, Load, ReadAddress, Var
+from tex.ir.operators import ATOMICS
 from tex.ir.stmt import Allocate, Body, Stmt, Store, VectorCopy
 
 
@@ -147,7 +148,18 @@ def substitute_in(body: Body, values: Mapping[Var, Expr]) -> Body:
 def writes_of(stmt: Stmt) -> list[Load]:
     """The elements that the statement itself writes or hands to a call; of a vector, the first."""
     handed = [place for place in reads_of(stmt) if isinstance(place, Address)]
+    handed = [place for place in handed if not isinstance(place, ReadAddress)]
     return [stmt.target, *handed] if isinstance(stmt, Store | VectorCopy) else [*handed]
+
+
+def surely_written_by(stmt: Stmt) -> list[Buffer]:
+    """The buffers of its stores and atomics. An address for any other call may be only read."""
+    written = [stmt.target.buffer] if isinstance(stmt, Store | VectorCopy) else []
+    for node in post_order(expressions_of(stmt), lambda node: not node.pure):
+        match node:
+            case Call(name, (Address(buffer), *_)) if name in (*ATOMICS, "store_release"):
+                written.append(buffer)
+    return written
 
 
 def reads_of(stmt: Stmt) -> list[Load]:

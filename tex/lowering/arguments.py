@@ -78,7 +78,7 @@ def in_place_pairs(
     for stage, definition in definitions.items():
         own = tuple(axis.index for axis in stage.root_axes)
         plain = (
-            not (definition.reduction or definition.scatter or stage.site)
+            not (definition.reduction or definition.scatter or stage.site or stage.tensorized)
             and len(stage.tensors) == 1
         )
         for load in loads_in(definition.expressions()):

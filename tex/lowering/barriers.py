@@ -9,7 +9,7 @@ from tex.ir.expr import THREAD_INDICES, Buffer, Const, Expr, Load, Op, Var, cons
 from tex.ir.function import LoopFunction
 from tex.ir.stmt import Barrier, Body, For, If, Produce, Stmt
 from tex.ir.visit import reads_of, walk, writes_of
-from tex.lowering.scopes import map_kernels
+from tex.lowering.scopes import map_kernels, starts_hand_written
 
 # A shared buffer, and which of its copies if it has several that are used in turn.
 _Slot = tuple[Buffer, Expr | None]
@@ -73,7 +73,7 @@ def insert_barriers(function: LoopFunction) -> LoopFunction:
 
 def _traffic_of(stmt: Stmt) -> _Traffic:
     """Of a statement without barriers. What it reads at a place that it writes is its own."""
-    statements = list(walk((stmt,))) if isinstance(stmt, If) else [stmt]
+    statements = list(walk((stmt,))) if isinstance(stmt, If | Produce) else [stmt]
     written = {p for each in statements for p in writes_of(each) if p.buffer.scope == "shared"}
     read = {p for each in statements for p in reads_of(each) if p.buffer.scope == "shared"}
     return _Traffic(frozenset(map(_slot, read - written)), frozenset(map(_slot, written)))
@@ -99,7 +99,7 @@ def _statement(stmt: Stmt) -> tuple[Stmt, _Summary]:
     match stmt:
         case Barrier():
             return stmt, _Summary(waits=True)
-        case Produce(_, body):
+        case Produce(_, body) if not any(map(starts_hand_written, body)):
             body, summary = _sequence(body)
             return replace(stmt, body=body), summary
         case For(var, _, extent, body):

@@ -31,6 +31,7 @@ from tex.ir.function import LoopFunction
 from tex.ir.plan import (
     FAULT_WORD,
     FIRST_FAULT,
+    IMPORT_KEY,
     Dimensions,
     HostBranch,
     HostLoop,
@@ -79,7 +80,13 @@ def plan_launches(function: LoopFunction, target: Target) -> LaunchPlan:
     steps = planner.steps(function.body, _Host(), function.signature.name)
     offsets, size = _pack_workspaces(planner.workspaces, steps)
     bound = index_bound(function) if target.has_threads else ZERO
-    return LaunchPlan(function.signature, steps, offsets, size, bound, tuple(planner.faults))
+    imports = {
+        stmt.value.text: stmt.origin
+        for stmt in walk(function.body)
+        if isinstance(stmt, Attribute) and stmt.key == IMPORT_KEY and isinstance(stmt.value, Text)
+    }
+    faults = tuple(planner.faults)
+    return LaunchPlan(function.signature, steps, offsets, size, bound, faults, imports)
 
 
 @dataclass

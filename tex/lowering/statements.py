@@ -8,8 +8,11 @@ from tex.ir.expr import ZERO, Const, Expr
 from tex.ir.stmt import Allocate, Body, If, Produce, Stmt
 from tex.ir.visit import substitute_in
 from tex.lowering.elements import Elements, Kernel, Parts
+from tex.lowering.intrinsic_calls import intrinsic_parts, tensorized_loops
 from tex.lowering.nest import Loop
 from tex.lowering.placed import Placed
+from tex.lowering.pragmas import with_pragmas
+from tex.lowering.prefetches import write_prefetch
 from tex.lowering.reductions import reduction_parts
 from tex.lowering.scans import scan_parts
 from tex.lowering.updates import update_parts
@@ -20,8 +23,10 @@ def write_stage(placed: Placed, kernel: Kernel) -> Body:
     return _Writer(placed, kernel).from_depth(0)
 
 
-def _parts(elements: Elements) -> Parts:
+def _parts(elements: Elements, replaced: list[Loop]) -> Parts:
     nest = elements.nest
+    if nest.stage.tensorized is not None:
+        return intrinsic_parts(elements, nest.stage.tensorized[1], replaced)
     if nest.scatter is not None:
         return update_parts(elements, nest.scatter)
     if nest.reduction is None:
@@ -40,7 +45,9 @@ class _Writer:
     def __init__(self, placed: Placed, kernel: Kernel) -> None:
         self._placed, self._kernel = placed, kernel
         self._elements = Elements(placed, kernel)
-        self._parts = _parts(self._elements)
+        _check_hinted_axes(placed)
+        self._replaced = tensorized_loops(placed)
+        self._parts = _parts(self._elements, self._replaced)
 
     def from_depth(self, outermost: int) -> Body:
         """What stands within the first `outermost` loops, apart from the stages computed there."""
@@ -53,8 +60,27 @@ class _Writer:
                 joined.append(_Writer(follower, self._kernel))
                 body += (_produce(follower, joined[-1].from_depth(depth)),)
             if depth > outermost:
-                body = self._loop(loops[depth - 1], self._placed.inside.get(depth, []), body)
+                writers = (self, *joined)
+                body = (*(stmt for each in writers for stmt in each._prefetches(depth)), *body)
+                if loops[depth - 1] not in self._replaced:
+                    body = self._loop(loops[depth - 1], self._placed.inside.get(depth, []), body)
+                for writer in writers:
+                    body = writer._with_pragmas(depth, body)
         return body
+
+    def _prefetches(self, depth: int) -> Body:
+        nest = self._placed.nest
+        wanted = [each for each in nest.stage.prefetches if each.axis is nest.loops[depth - 1].axis]
+        if wanted and nest.loops[depth - 1] in self._replaced:
+            reason = f"the axis {wanted[0].axis.name} is replaced by a tensor intrinsic"
+            raise nest.stage.late_refusal("prefetch", wanted[0].axis, reason)
+        return tuple(s for each in wanted for s in write_prefetch(self._elements, each, depth))
+
+    def _with_pragmas(self, depth: int, body: Body) -> Body:
+        stage, axis = self._placed.nest.stage, self._placed.nest.loops[depth - 1].axis
+        return (
+            with_pragmas(body, stage, axis) if axis is not None and axis in stage.pragmas else body
+        )
 
     def _framed(self, depth: int, body: Body) -> Body:
         return (*self._parts.before.get(depth, ()), *body, *self._parts.after.get(depth, ()))
@@ -83,6 +109,14 @@ class _Writer:
 
     def _stage(self, producer: Placed) -> Stmt:
         return _produce(producer, write_stage(producer, self._kernel))
+
+
+def _check_hinted_axes(placed: Placed) -> None:
+    stage = placed.nest.stage
+    for step, axis in stage.hinted_axes:
+        if placed.nest.depth_of(axis) is None:
+            reason = f"the axis {axis.name} was split or fused afterwards"
+            raise stage.late_refusal(step, axis, reason, f"take the step {step} last")
 
 
 def _produce(placed: Placed, body: Body) -> Produce:

@@ -43,10 +43,11 @@ INTRINSIC_OPERANDS: dict[str, tuple[str, ...]] = {
     "load_acquire": ("place",),
     "store_release": ("place", "value"),
     "threadfence": (),
+    "prefetch": ("address",),
     **dict.fromkeys(SHUFFLES, ("value", "lane")),
     "call_extern": ("text", "any"),
 }
-_GIVE_NOTHING = ("store_release", "threadfence")
+_GIVE_NOTHING = ("store_release", "threadfence", "prefetch")
 _MAY_GIVE_NOTHING = (*_GIVE_NOTHING, *ATOMICS, "call_extern")
 
 
@@ -254,6 +255,9 @@ class ExpressionReader:
             expr = term.expr
             if role == "text" and not isinstance(expr, Text):
                 raise self._error(f"`{name}` takes a string here", term.node)
+            if role in ("place", "address") and not isinstance(expr, Address):
+                hint = "write `&A[offset]`"
+                raise self._error(f"`{name}` takes an address here", term.node, hint)
             if role == "place":
                 dtype = self._place_type(name, result, term)
             elif role in ("value", "lane"):
@@ -265,8 +269,6 @@ class ExpressionReader:
 
     def _place_type(self, name: Token, result: str, term: Term) -> str:
         dtype = term.expr.dtype
-        if not isinstance(term.expr, Address):
-            raise self._error(f"`{name}` takes an address here", term.node, "write `&A[offset]`")
         if dtype != UNKNOWN and dtypes.size_in_bytes(dtype) < 4:
             message = f"`{name}` takes types of 32 and 64 bits, not {dtype}"
             raise self._error(message, term.node)

@@ -3,12 +3,9 @@
 from __future__ import annotations
 
 from tex.errors import SourceError, Span
-from tex.ir.expr import Address, Buffer, Call
 from tex.ir.function import LoopFunction
-from tex.ir.operators import ATOMICS
 from tex.ir.printer import UNNAMED
-from tex.ir.stmt import Stmt, Store, VectorCopy
-from tex.ir.visit import expressions_of, post_order, walk
+from tex.ir.visit import surely_written_by, walk
 
 
 def check_runnable(function: LoopFunction, file: str) -> None:
@@ -22,17 +19,7 @@ def check_runnable(function: LoopFunction, file: str) -> None:
         )
     inputs = set(function.signature.inputs)
     for stmt in walk(function.body):
-        for buffer in _surely_written(stmt):
+        for buffer in surely_written_by(stmt):
             if buffer in inputs:
                 message = f"`{buffer.name}` is an input, so it cannot be written"
                 raise SourceError(message, stmt.origin, "list it among the outputs")
-
-
-def _surely_written(stmt: Stmt) -> list[Buffer]:
-    """An address that is handed to any other call may be only read."""
-    written = [stmt.target.buffer] if isinstance(stmt, Store | VectorCopy) else []
-    for node in post_order(expressions_of(stmt), lambda node: not node.pure):
-        match node:
-            case Call(name, (Address(buffer), *_)) if name in (*ATOMICS, "store_release"):
-                written.append(buffer)
-    return written

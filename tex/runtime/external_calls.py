@@ -6,6 +6,7 @@ import re
 from collections.abc import Iterator
 from contextlib import contextmanager
 
+from tex.codegen.emitter import IMPORTED_FILE
 from tex.errors import DeviceError, InternalError, SourceError
 from tex.ir.expr import Call, Text
 from tex.ir.plan import LaunchPlan
@@ -18,15 +19,23 @@ def blaming_external_calls(plan: LaunchPlan) -> Iterator[None]:
     try:
         yield
     except (InternalError, DeviceError) as error:
+        report = error.__cause__ or str(error).partition("\n")[2]
+        if plan.imports and re.search(rf"^{IMPORTED_FILE}\b.*error", str(report), re.MULTILINE):
+            raise SourceError(
+                "the imported code does not compile",
+                next(iter(plan.imports.values())),
+                "write C for cpu, and __device__ functions for cuda",
+                [(str(report).strip(), None)],
+            ) from None
         for stmt in (stmt for launch in plan.launches for stmt in walk(launch.body)):
             for node in post_order(expressions_of(stmt)):
                 match node:
                     case Call("call_extern", (Text(name), *_)) if _names(str(error), name):
-                        report = error.__cause__ or str(error).partition("\n")[2]
                         raise SourceError(
                             f"the external function `{name}` cannot be called",
                             stmt.origin,
-                            "name a function of the C library on cpu, or one built into CUDA, "
+                            "name a function of the C library on cpu, one built into CUDA, or one "
+                            "from import_c that is not static, "
                             "and cast each operand to the type that it takes",
                             [(str(report).strip(), None)],
                         ) from None

@@ -27,12 +27,23 @@ def format_stages(stages: Sequence[StageState], analyzer: Analyzer) -> str:
             word = {"spatial": "for"}.get(leaf.kind, leaf.kind)
             thread = stage.bindings.get(leaf)
             mark = stage.kinds.get(leaf, "") if thread is None else thread.tag
+            mark = ", ".join(filter(None, (mark, *_hints(stage, leaf))))
             extent = format_expr(analyzer.simplify(leaf.extent))
             yield f"{indent}{word} {leaf.name} < {extent}  {mark}".rstrip()
             for producer in inside.get((stage, leaf), ()):
                 yield from lines(producer, indent + "  ")
 
     return "\n".join(line for stage in inside.get(None, ()) for line in lines(stage, ""))
+
+
+def _hints(stage: StageState, leaf: Axis) -> Iterator[str]:
+    if stage.tensorized and stage.tensorized[0] is leaf:
+        yield f"tensorized by {stage.tensorized[1].name}"
+    for each in stage.prefetches:
+        if each.axis is leaf:
+            yield f"prefetches {each.tensor.name} {each.offset} ahead"
+    for name, value in stage.pragmas.get(leaf, {}).items():
+        yield name if isinstance(value, str) else f"{name} = {value}"
 
 
 def _remarks(stage: StageState) -> str:

@@ -45,7 +45,7 @@ class StageGraph:
 
     def _register(self, op: Operation) -> Stage:
         name = self._namer.name(op, op.name)
-        stage = Stage(name, op, self.trace, is_output=op in self.outputs)
+        stage = Stage(name, op, self.trace, self.tensor, is_output=op in self.outputs)
         self._by_op[op] = self._by_name[name] = stage
         self._axis_owners |= dict.fromkeys(stage.root_axes, stage)
         for tensor in op.outputs:

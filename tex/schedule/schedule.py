@@ -218,7 +218,7 @@ class Schedule(StageGraph):
             raise stage.refusal(step, "it has no formula that another stage could take over")
         if stage.inlined or stage.recomputed:
             raise stage.refusal(step, "it is inlined", f"inline it after {step}")
-        if marked := [*stage.bindings, *stage.kinds]:
+        if marked := [*stage.bindings, *stage.kinds, *(axis for _, axis in stage.hinted_axes)]:
             raise stage.refusal(
                 step,
                 f"its loops start afresh, so the mark on the axis {marked[0].name} would be lost",

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Callable, Sequence
 from dataclasses import dataclass
 
 from tex.errors import ScheduleError, Span
@@ -15,7 +15,8 @@ from tex.tensor.axis import Axis
 from tex.tensor.definition import Definition
 from tex.tensor.operations import ComputeOp
 from tex.tensor.regrouping import survives_regrouping, survives_reordering
-from tex.tensor.tensor import Operation
+from tex.tensor.tensor import Operation, Tensor
+from tex.tensor.tensor_intrinsic import TensorIntrin
 
 
 @dataclass(frozen=True, eq=False)
@@ -26,12 +27,29 @@ class Site:
     axis: Axis
 
 
+@dataclass(frozen=True, eq=False)
+class Prefetch:
+    """In each iteration of `axis`, fetches what the one `offset` later reads of `tensor`."""
+
+    tensor: Tensor
+    axis: Axis
+    offset: int
+
+
 class StageState:
     """`op` is the current definition, and `tensors` are what other stages read."""
 
-    def __init__(self, name: str, op: Operation, trace: Trace, is_output: bool = False) -> None:
+    def __init__(
+        self,
+        name: str,
+        op: Operation,
+        trace: Trace,
+        find_tensor: Callable[[Tensor | str], Tensor],
+        is_output: bool = False,
+    ) -> None:
         self.name = name
         self.trace = trace
+        self.find_tensor = find_tensor
         self.tensors = op.outputs
         self.is_output = is_output
         self.inlined = False
@@ -62,6 +80,19 @@ class StageState:
         self.block_combiner = ""
         self.bindings: dict[Axis, Axis] = {}
         self.kinds: dict[Axis, LoopKind] = {}
+        # The outermost of the loops that an intrinsic replaces.
+        self.tensorized: tuple[Axis, TensorIntrin] | None = None
+        self.prefetches: list[Prefetch] = []
+        self.pragmas: dict[Axis, dict[str, int | str]] = {}
+
+    @property
+    def hinted_axes(self) -> list[tuple[str, Axis]]:
+        """Each axis that `tensorize`, `prefetch` or `pragma` has named, with that step."""
+        return [
+            *([("tensorize", self.tensorized[0])] if self.tensorized else []),
+            *(("prefetch", each.axis) for each in self.prefetches),
+            *(("pragma", axis) for axis in self.pragmas),
+        ]
 
     def __repr__(self) -> str:
         return f"stage({self.name})"

@@ -88,7 +88,7 @@ class _Translator:
 
     def _statement(self, stmt: Stmt, site: Site) -> None:
         match stmt:
-            case Attribute() | ThreadExtent():
+            case Attribute() | ThreadExtent() | Evaluate(Call("prefetch")):
                 pass
             case Let(var, value):
                 self._emit(Assign, site, [value], (var,))

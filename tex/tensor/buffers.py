@@ -29,32 +29,41 @@ class Place:
     address: Address
 
 
-def place_in(buffer: Buffer, access_mask: object, offset: object) -> Place:
-    """The place at an offset, for a call that reads ("r") or writes ("w") through it."""
-    if access_mask not in (*_READING, *_WRITING):
-        raise mistake(f'an access is "r", "w" or "rw", not {access_mask!r}')
-    kind = WrittenAddress if access_mask in _WRITING else Address
-    return Place(kind(buffer, (as_subscript(offset, "an offset"),)))
+class DeclaredBuffer:
+    """A layout, as `binds=` takes it, and as the function of a `te.extern` gets it.
 
+    `shape` and `strides` hold Python integers where they are constant. `data` is the address of
+    the first element, so `elem_offset` is always 0.
+    """
 
-class DeclaredBuffer(Buffer):
-    """The layout of one argument, for `binds=`, or for the buffers of a `te.extern`."""
+    elem_offset = 0
 
-    @property
-    def shape(self) -> tuple[int | Value, ...]:
-        """Its extents: Python integers where they are constant."""
-        return tuple(map(public_extent, self.extents))
+    def __init__(self, buffer: Buffer, offset_factor: int = 0) -> None:
+        self.buffer = buffer
+        self.offset_factor = offset_factor
+        self.name = buffer.name
+        self.dtype = buffer.dtype
+        self.shape = tuple(map(public_extent, buffer.extents))
+        self.strides = tuple(map(public_extent, buffer.element_strides))
+        self.data = Place(Address(buffer, (ZERO,)))
 
-    @property
-    def data(self) -> Place:
-        """The address of its first element."""
-        return Place(Address(self, (ZERO,)))
+    def __repr__(self) -> str:
+        return self.name
 
     def access_ptr(
         self, access_mask: str | int, ptr_type: str = "handle", *, offset: object = 0
     ) -> Place:
         """The address of the element at `offset`, for a call that reads ("r") or writes ("w")."""
-        return place_in(self, access_mask, offset)
+        if access_mask not in (*_READING, *_WRITING):
+            raise mistake(f'an access is "r", "w" or "rw", not {access_mask!r}')
+        kind = WrittenAddress if access_mask in _WRITING else Address
+        return Place(kind(self.buffer, (as_subscript(offset, "an offset"),)))
+
+    def __getitem__(self, subscripts: object) -> Value:
+        raise mistake(f"`{self.name}` takes no subscript itself", "use ib.buffer_ptr(buffer)[i]")
+
+    def __setitem__(self, subscripts: object, value: object) -> None:
+        self[subscripts]
 
 
 def decl_buffer(
@@ -70,8 +79,8 @@ def decl_buffer(
 ) -> DeclaredBuffer:
     """A layout with `strides` in elements (C order if None), aligned to `data_alignment` bytes.
 
-    A kernel gets the address of an array's first element, so there is no offset to declare,
-    and every `offset_factor` is met.
+    A kernel gets the address of an array's first element, so there is no offset to declare.
+    A tensor intrinsic can ask that its tile starts at a multiple of `offset_factor` elements.
     """
     extents = as_shape(shape)
     if data is not None or elem_offset is not None:
@@ -88,4 +97,8 @@ def decl_buffer(
     if not isinstance(alignment, int) or alignment < 1 or alignment.bit_count() != 1:
         raise mistake(f"`data_alignment` must be a power of two, but is {data_alignment!r}")
     element = type_named("float32" if dtype is None else dtype)
-    return DeclaredBuffer(name, element, extents, steps or None, scope or "global", alignment)
+    if not isinstance(offset_factor, int) or offset_factor < 0:
+        raise mistake(f"`offset_factor` must be a whole number, but is {offset_factor!r}")
+    memory = str(scope or "global").removesuffix(".dyn")
+    buffer = Buffer(name, element, extents, steps or None, memory, alignment)
+    return DeclaredBuffer(buffer, offset_factor)
