@@ -6,7 +6,7 @@ from dataclasses import dataclass
 from unittest import mock
 
 import tex
-from support.host_gpu import gpu_on_host
+from fuzzing.host_gpu import gpu_on_host
 
 
 def target_of(backend):

@@ -6,7 +6,7 @@ import numpy as np
 import pytest
 
 import tex
-from support.host_gpu import HostGpu, compile_for_host
+from fuzzing.host_gpu import HostGpu, compile_for_host
 from tex.runtime.nvrtc import compile_cuda
 
 SOURCE = """

@@ -98,6 +98,7 @@ template <class T, class V, class W> T atomicCAS(T* place, V expected, W value) 
   if (old == (T)expected) *place = value;
   return old;
 }
+inline void tex_ptx_prefetch_u8(const void* place) { __builtin_prefetch(place); }
 inline void __threadfence() { asm volatile("" ::: "memory"); }
 inline void __threadfence_block() { __threadfence(); }
 inline void __threadfence_system() { __threadfence(); }

@@ -1,5 +1,7 @@
 """A device that runs tex's CUDA text on the host, unchanged, with its accesses checked."""
 
+from __future__ import annotations
+
 import contextlib
 import ctypes
 import functools
@@ -8,21 +10,29 @@ import re
 import subprocess
 import tempfile
 import threading
+from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
+from typing import Any
 from unittest import mock
 
-from tex.errors import Finding, KernelFault
+from tex.errors import Finding, InternalError, KernelFault
 from tex.runtime import devices
+from tex.runtime.executable import Executable
 from tex.runtime.faults import FaultWord
 from tex.runtime.host import Cpu
-from tex.runtime.interface import DEFAULT_STREAM, Memory
+from tex.runtime.interface import DEFAULT_STREAM, Command, Memory
 from tex.target import DEFAULT_ARCH, VECTOR_BYTES, Target
 
+Entry = Callable[[Sequence[int], Sequence[int], int, int], None]
+
 _HERE = Path(__file__).parent
-_COMPILER = ("g++", "-std=c++20", "-shared", "-fPIC", "-w", "-pipe", "-fcf-protection=none")
+_COMPILER = ("g++", "-shared", "-fPIC", "-w", "-pipe", "-fcf-protection=none")
 _CHECKS = (
     "bounds,alignment,signed-integer-overflow,integer-divide-by-zero,shift,float-cast-overflow"
 )
+_CHECKED = (f"-fsanitize={_CHECKS}", "-nostdlib", "-lm", "-lgcc")
+_CPP = ("-x", "c++", "-std=c++20")
+_C = ("-x", "c", "-std=c11")
 _GUARD_BYTES = 256 * mmap.PAGESIZE
 _MOST_POISONED_BYTES = 2**26
 
@@ -32,65 +42,84 @@ _libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _one_launch = threading.Lock()
 
 
-def _compiled(text, flags, mode=ctypes.DEFAULT_MODE):
+def _compiled(
+    text: str, language: Sequence[str], flags: Sequence[str], mode: int = ctypes.DEFAULT_MODE
+) -> ctypes.CDLL:
     with tempfile.TemporaryDirectory(prefix="tex-host-gpu-") as folder:
         library = Path(folder, "kernel.so")
-        command = [*_COMPILER, "-x", "c++", "-", "-x", "none", *flags, "-o", library]
+        command = [*_COMPILER, *language, "-", "-x", "none", *flags, "-o", str(library)]
         done = subprocess.run(command, input=text, capture_output=True, text=True)
-        assert done.returncode == 0, f"{done.stderr}\n{text}"
+        if done.returncode:
+            raise InternalError(f"the compiler rejects the text:\n{done.stderr}\n{text}")
         return ctypes.CDLL(str(library), mode)
 
 
 @functools.cache
-def _launcher():
+def _launcher() -> Any:
     # The fortified longjmp refuses to move between stacks.
     flags = ("-O1", "-U_FORTIFY_SOURCE")
-    launch = _compiled((_HERE / "fibers.cpp").read_text(), flags, ctypes.RTLD_GLOBAL).tex_launch
+    launch = _compiled(
+        (_HERE / "fibers.cpp").read_text(), _CPP, flags, ctypes.RTLD_GLOBAL
+    ).tex_launch
     pointer = ctypes.c_void_p
     launch.argtypes = (pointer, pointer, ctypes.c_int, pointer, ctypes.c_int)
     launch.restype = ctypes.c_char_p
     return launch
 
 
-@functools.cache
-def compile_for_host(text, symbols):
+@functools.lru_cache(maxsize=256)
+def compile_for_host(text: str, symbols: tuple[str, ...], level: str = "-Og") -> list[Entry]:
     """For each kernel of `text`, a function of (grid, block, shared bytes, arguments)."""
-    launcher = _launcher()
+    _launcher()
     entries = "".join(f"TEX_ENTRY({symbol})\n" for symbol in symbols)
-    flags = ("-Og", "-fno-strict-aliasing", f"-fsanitize={_CHECKS}", "-nostdlib", "-lm", "-lgcc")
-    library = _compiled(text + entries, ("-include", _HERE / "cuda_shim.h", *flags))
+    flags = ("-include", str(_HERE / "cuda_shim.h"), level, "-fno-strict-aliasing", *_CHECKED)
+    library = _compiled(text + entries, _CPP, flags)
     cooperative = bool(re.search(r"__syncthreads|__syncwarp|__shfl|\bwhile\b", text))
+    return [functools.partial(_launch, library[f"{s}_entry"], cooperative) for s in symbols]
 
-    def launch(entry, grid, block, shared_bytes, arguments):
-        shape = (ctypes.c_uint * 6)(*grid, *block)
-        with _one_launch:
-            fault = launcher(entry, shape, shared_bytes, arguments, cooperative)
-        if fault:
-            raise KernelFault([Finding(*fault.decode().split(": ", 1))])
 
-    return [functools.partial(launch, library[f"{symbol}_entry"]) for symbol in symbols]
+def compile_checked_c(text: str, symbols: tuple[str, ...]) -> list[Entry]:
+    """The same for the text of the target `cpu`, unoptimised. Each function is one GPU thread."""
+    _launcher()
+    library = _compiled(text, _C, ("-O0", "-fopenmp", *_CHECKED, "-lgomp"))
+    return [functools.partial(_launch, library[symbol], False) for symbol in symbols]
+
+
+def _launch(
+    entry: object,
+    cooperative: bool,
+    grid: Sequence[int],
+    block: Sequence[int],
+    shared_bytes: int,
+    arguments: int,
+) -> None:
+    shape = (ctypes.c_uint * 6)(*grid, *block)
+    with _one_launch:
+        fault = _launcher()(entry, shape, shared_bytes, arguments, cooperative)
+    if fault:
+        raise KernelFault([Finding(*fault.decode().split(": ", 1))])
 
 
 class HostGpu(Cpu):
     """Like a GPU it reports the `fault` intrinsic late, at the next call or copy."""
 
-    def __init__(self):
+    def __init__(self) -> None:
         super().__init__("cuda", 0)
         self._faults = FaultWord()
         self.launch_count = 0
 
     @property
-    def target(self):
+    def target(self) -> Target:
         return Target(f"cuda -arch={DEFAULT_ARCH}")
 
     @property
-    def multiprocessors(self):
+    def multiprocessors(self) -> int:
         return 132
 
-    def sync(self):
+    def sync(self) -> None:
         self._faults.check()
 
-    def allocate(self, size, stream=DEFAULT_STREAM):
+    def allocate(self, size: int, stream: int = DEFAULT_STREAM) -> Memory:
         """Poisoned memory that ends at a guard page, as nearly as its alignment allows."""
         size += -size % VECTOR_BYTES
         usable = size + -size % mmap.PAGESIZE
@@ -101,22 +130,22 @@ class HostGpu(Cpu):
         ctypes.memset(start, 0xFF, min(usable, _MOST_POISONED_BYTES))
         return Memory(start + usable - size, mapping)
 
-    def upload(self, address, host_address, size):
+    def upload(self, address: int, host_address: int, size: int) -> None:
         self.sync()
         super().upload(address, host_address, size)
 
-    def download(self, host_address, address, size):
+    def download(self, host_address: int, address: int, size: int) -> None:
         self.sync()
         super().download(host_address, address, size)
 
-    def load(self, executable):
+    def load(self, executable: Executable) -> Sequence[Entry]:
         return compile_for_host(executable.source.text, executable.source.symbols)
 
-    def fault_word(self):
+    def fault_word(self) -> FaultWord:
         return self._faults
 
-    def bind(self, commands, faults):
-        def start(stream):
+    def bind(self, commands: Sequence[Command], faults: FaultWord) -> Callable[[int], None]:
+        def start(stream: int) -> None:
             faults.check()
             for launch, *details in commands:
                 self.launch_count += 1
@@ -126,7 +155,7 @@ class HostGpu(Cpu):
 
 
 @contextlib.contextmanager
-def gpu_on_host():
+def gpu_on_host() -> Iterator[HostGpu]:
     """Within it `tex.cuda()` is a `HostGpu`, which it also gives."""
     device = HostGpu()
     with mock.patch.dict(devices.GPUS, {0: device}):

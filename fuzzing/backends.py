@@ -1,0 +1,113 @@
+"""Lowers a schedule once, and runs it on several back ends."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from dataclasses import dataclass, replace
+from itertools import islice
+
+import tex
+from fuzzing.host_gpu import Entry, HostGpu, compile_checked_c, compile_for_host
+from tex.api.lowering import scheduled_program
+from tex.ir.dtypes import Number
+from tex.ir.evaluate import evaluate
+from tex.ir.expr import Var
+from tex.ir.function import LoopFunction
+from tex.ir.plan import LaunchPlan
+from tex.ir.verifier import verify
+from tex.lowering.launch_plan import plan_launches
+from tex.runtime.arguments import Binding, Form, arrange, check_requirements, solve_strides
+from tex.runtime.calls import PreparedCall
+from tex.runtime.executable import Executable, index_bits_for
+from tex.runtime.host import CPU
+from tex.runtime.interface import Device
+from tex.runtime.launches import check_limits
+from tex.schedule.schedule import Schedule
+from tex.sim.numpy_ops import Array
+from tex.target import Target
+
+# Which schedules each back end takes: those with threads, those without, or both.
+BACKENDS = {
+    "sim": (False, True),
+    "cpu": (False,),
+    "cpu-optimised": (False,),
+    "cuda-on-host": (True,),
+    "cuda": (True,),
+}
+
+
+class BeyondLimits(Exception):
+    """At these sizes a launch asks for more than the GPU allows, and the call says so."""
+
+
+@dataclass(frozen=True, eq=False)
+class Lowering:
+    """Loop IR for the layout of `arrays`, with all that a call on them needs."""
+
+    function: LoopFunction
+    plan: LaunchPlan
+    target: Target
+    arrays: Sequence[Array]
+    binding: Binding
+    values: dict[Var, Number]
+
+    @property
+    def index_bits(self) -> int:
+        """The width that a call would pick."""
+        return index_bits_for(self.target, int(evaluate(self.plan.index_bound, self.values)))
+
+    def run(self, backend: str, entries: Sequence[Entry] | None = None) -> tuple[Array, ...]:
+        """The outputs. `entries` are the compiled kernels, if `compile_together` made them."""
+        target, device = self.target, _device(backend, entries)
+        if backend == "sim":
+            target = Target(f"sim -arch={target.arch}" if target.arch else "sim")
+        elif backend == "cuda":
+            target = device.target
+        executable = Executable(self.plan, target, self.index_bits)
+        call = PreparedCall(self.function, self.binding, self.values, device, lambda _: executable)
+        results = call.run(self.arrays, [array.ctypes.data for array in self.arrays])
+        return results if isinstance(results, tuple) else (results,)
+
+
+def lowered(s: Schedule, target: Target, arrays: Sequence[Array]) -> Lowering:
+    """Like `tex.build` it works on a replay of the steps. It verifies the IR after each pass."""
+    assert isinstance(s.source, tex.Function)
+    _, binding = s.source.checked(arrange(s.source.signature, arrays, Form()))
+    scheduled = scheduled_program(s.copy(), None, None, None)
+    function = scheduled.lower(scheduled.layouts(binding.views), target, lambda _, ir: verify(ir))
+    plan = plan_launches(function, target)
+    values = solve_strides(function.signature, binding)
+    check_requirements(function.signature.requirements, values)
+    lowering = Lowering(function, plan, target, arrays, binding, values)
+    try:
+        check_limits(Executable(plan, target, lowering.index_bits), values)
+    except tex.ArgumentError as error:
+        raise BeyondLimits(error.message) from None
+    return lowering
+
+
+def compile_together(lowerings: Sequence[Lowering]) -> list[list[Entry]]:
+    """The kernels of each, from one file. All have the same target and index width."""
+    first = lowerings[0]
+    plan = replace(first.plan, steps=tuple(step for each in lowerings for step in each.plan.steps))
+    source = Executable(plan, first.target, first.index_bits).source
+    if first.target.has_threads:
+        entries = iter(compile_for_host(source.text, source.symbols, "-O0"))
+    else:
+        entries = iter(compile_checked_c(source.text, source.symbols))
+    return [list(islice(entries, len(each.plan.launches))) for each in lowerings]
+
+
+class _Preloaded(HostGpu):
+    def __init__(self, entries: Sequence[Entry]) -> None:
+        super().__init__()
+        self._entries = entries
+
+    def load(self, executable: Executable) -> Sequence[Entry]:
+        return self._entries
+
+
+def _device(backend: str, entries: Sequence[Entry] | None) -> Device:
+    if entries is not None:
+        return _Preloaded(entries)
+    return tex.cuda() if backend == "cuda" else CPU

@@ -1,0 +1,85 @@
+"""The three generators of cases: a program, a target and a schedule."""
+
+from __future__ import annotations
+
+from collections.abc import Callable
+from dataclasses import dataclass, field
+from random import Random
+
+import tex
+from fuzzing.plans import plan_schedule
+from fuzzing.programs import random_program
+from fuzzing.recurrences import random_recurrence, schedule_recurrence
+from fuzzing.samples import Sample
+from fuzzing.steps import take_blind_step
+from tex import te
+from tex.errors import InternalError, ScheduleError
+from tex.schedule.schedule import Schedule
+from tex.target import DEFAULT_ARCH, Target
+
+# Each generator with its weight. Only a `wild` schedule may be refused.
+MODES = {"wild": 6, "legal": 3, "auto": 1}
+_DARING = 0.04
+
+
+@dataclass(eq=False)
+class Case:
+    """`name` is "seed:number". `refused_steps` were refused at once, and the schedule went on."""
+
+    name: str
+    mode: str
+    sample: Sample
+    target: Target
+    rng: Random
+    is_recurrence: bool = False
+    refused_steps: int = 0
+    schedule: Schedule | None = field(default=None, repr=False)
+
+
+def new_case(seed: int, number: int, modes: tuple[str, ...], only_gpu: bool = False) -> Case:
+    """A case without a schedule yet. It does not depend on any other case."""
+    name = f"{seed}:{number}"
+    rng = Random(name)
+    mode = rng.choices(modes, [MODES[each] for each in modes])[0]
+    on_gpu = rng.random() < 0.7 or only_gpu
+    arch = "sm_80" if rng.random() < 0.2 and mode == "auto" else DEFAULT_ARCH
+    is_recurrence = rng.random() < 0.02
+    large = rng.random() < 0.3 and mode == "auto" and on_gpu
+    sample = random_recurrence(rng) if is_recurrence else random_program(rng, large)
+    target = Target(f"cuda -arch={arch}" if on_gpu else "cpu")
+    return Case(name, mode, sample, target, rng, is_recurrence)
+
+
+def add_schedule(case: Case, function: tex.Function) -> Schedule:
+    """Sets `case.schedule` before the first step, so that a failure can show the steps so far."""
+    rng, on_gpu = case.rng, case.target.has_threads
+    if case.mode == "auto":
+        examples = case.sample.arrays() if rng.random() < 0.6 else []
+        case.schedule = tex.auto_schedule(function, *examples, target=case.target)
+        return case.schedule
+    s = case.schedule = te.create_schedule(function)
+    daring = _DARING if case.mode == "wild" else 0
+
+    def attempt(steps: Callable[[], object]) -> None:
+        try:
+            steps()
+        except ScheduleError:
+            if not daring:
+                raise
+            case.refused_steps += 1
+
+    def blind_steps(count: int) -> None:
+        for _ in range(count if daring else 0):
+            attempt(lambda: take_blind_step(s, rng, on_gpu))
+
+    if case.is_recurrence:
+        schedule_recurrence(s, rng, on_gpu, daring)
+    elif daring and not on_gpu and rng.random() < 0.3:
+        blind_steps(rng.randint(4, 16))
+    else:
+        blind_steps(rng.choice((0, 0, 0, 1, 2)))
+        plan_schedule(s, rng, case.sample.sizes, on_gpu, daring, attempt)
+    blind_steps(rng.choice((0, 1, 1, 2, 3, 5)))
+    if case.refused_steps and str(s) != str(s.copy()):
+        raise InternalError("a refused step has changed the schedule")
+    return s

@@ -1,0 +1,376 @@
+"""Random `.tex` programs whose results do not depend on the order of any sum."""
+
+from __future__ import annotations
+
+import math
+from collections.abc import Callable, Sequence
+from dataclasses import dataclass
+from random import Random
+
+from fuzzing.samples import LAYOUTS, Input, Sample
+
+_SMALL = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 11, 12, 13, 16, 17, 33)
+_LARGE = (31, 32, 64, 100, 128, 129, 255, 256, 1000, 1024, 1025, 2048, 3001, 4096, 9000, 33000)
+_TYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "f64": "float64"}
+_TYPES |= {"i32": "int32", "i64": "int64", "i8": "int8"}
+# Whole numbers below this are exact in f32.
+_EXACT = 2**23
+_LARGEST_INPUT = 7
+
+
+@dataclass(frozen=True)
+class _Dim:
+    text: str
+    value: int
+
+
+@dataclass(frozen=True)
+class _Tensor:
+    """No element is above `bound` in magnitude."""
+
+    name: str
+    dims: tuple[_Dim, ...]
+    bound: int
+
+    def at(self, subscripts: Sequence[str]) -> str:
+        return f"{self.name}[{', '.join(subscripts)}]" if subscripts else self.name
+
+    @property
+    def indices(self) -> list[str]:
+        return _indices(self.dims)
+
+
+def _indices(dims: Sequence[_Dim]) -> list[str]:
+    return list("ijlmn"[: len(dims)])
+
+
+def _count(dims: Sequence[_Dim]) -> int:
+    return math.prod(max(dim.value, 1) for dim in dims)
+
+
+def _ranges(indices: Sequence[str], dims: Sequence[_Dim]) -> list[str]:
+    return [f"{index} < {dim.text}" for index, dim in zip(indices, dims, strict=True)]
+
+
+def _with(items: Sequence[str], place: int, item: str) -> list[str]:
+    return [*items[:place], item, *items[place + 1 :]]
+
+
+def random_program(rng: Random, large: bool = False) -> Sample:
+    """One to four random forms in a row. A `large` program has a dimension of up to thousands."""
+    writer = _Writer(rng, large)
+    for _ in range(rng.choice((1, 1, 2, 2, 2, 3, 3, 4))):
+        writer.extend()
+    return writer.finished()
+
+
+class _Writer:
+    def __init__(self, rng: Random, large: bool) -> None:
+        self.rng = rng
+        self.dtype = rng.choices(list(_TYPES), (12, 1, 1, 1, 3, 1, 1))[0]
+        self._symbolic = rng.choice((0, 0, 0, 0.5, 1))
+        self._strided = rng.choice((0, 0, 0.6))
+        self._most_elements = 70_000 if large else 100
+        self._sizes: dict[str, int] = {}
+        self._parameters: list[str] = []
+        self._inputs: list[Input] = []
+        self.lines: list[str] = []
+        self._defined: list[_Tensor] = []
+        self._unread: list[_Tensor] = []
+        self._rounded: list[str] = []
+        dims = [self._named(rng.choice(_LARGE))] if large else []
+        while len(dims) < rng.choice((1, 2, 2, 2, 3, 3)):
+            dims.insert(rng.randint(0, len(dims)), self.dimension(dims, large))
+        self._readable = [self.input(dims)]
+
+    def extend(self) -> None:
+        recent = self.rng.random() < 0.7
+        source = self._readable[-1] if recent else self.rng.choice(self._readable)
+        forms = _FORMS if source.dims else {_elementwise: 1, _broadcast: 2}
+        self.rng.choices(list(forms), list(forms.values()))[0](self, source)
+
+    def finished(self) -> Sample:
+        last = self._defined[-1]
+        if last.dims and "f" in self.dtype and self.rng.random() < 0.15:
+            _normalised(self, last)
+        names = [t.name for t in self._defined if t in self._unread or self.rng.random() < 0.1]
+        head = f"def f({', '.join(self._parameters)}) -> ({', '.join(names + self._rounded)},) {{"
+        text = "\n    ".join((head.replace(",)", ")"), *self.lines))
+        source = f'fn = tex.parse("""\n{text}\n}}\n""")'
+        return Sample(source, tuple(self._inputs), self._sizes, frozenset(self._rounded))
+
+    def dimension(self, beside: Sequence[_Dim], large: bool = False, empty: bool = True) -> _Dim:
+        choices = (*_SMALL, *_LARGE) if large else _SMALL
+        fitting = [n for n in choices if n * _count(beside) <= self._most_elements] or [1, 2]
+        return self._named(0 if empty and self.rng.random() < 0.02 else self.rng.choice(fitting))
+
+    def _named(self, value: int) -> _Dim:
+        if self.rng.random() >= self._symbolic:
+            return _Dim(str(value), value)
+        name = f"N{len(self._sizes)}"
+        self._sizes[name] = value
+        return _Dim(name, value)
+
+    def input(self, dims: Sequence[_Dim]) -> _Tensor:
+        high = self.rng.choice((_LARGEST_INPUT, _LARGEST_INPUT, -1))
+        return self._parameter(dims, self.dtype, -_LARGEST_INPUT, high)
+
+    def positions(self, dim: _Dim, last: int, rising: bool = False) -> _Tensor:
+        return self._parameter([dim], "i32", 0, last, rising)
+
+    def _parameter(
+        self, dims: Sequence[_Dim], dtype: str, low: int, high: int, rising: bool = False
+    ) -> _Tensor:
+        name, shape = f"X{len(self._inputs)}", tuple(dim.value for dim in dims)
+        layout = self.rng.choice(LAYOUTS) if self.rng.random() < self._strided else "dense"
+        self._inputs.append(Input(shape, _TYPES[dtype], low, high, layout, rising))
+        self._parameters.append(f"{name}: {dtype}[{', '.join(dim.text for dim in dims)}]")
+        return _Tensor(name, tuple(dims), _LARGEST_INPUT)
+
+    def read(self, tensor: _Tensor, subscripts: Sequence[str], terms: int = 1) -> tuple[str, int]:
+        """An element and its bound, small enough for a sum of `terms` of them to be exact."""
+        self._unread = [each for each in self._unread if each is not tensor]
+        if tensor.bound * terms < _EXACT:
+            return tensor.at(subscripts), tensor.bound
+        return f"({tensor.at(subscripts)} % 11)", 11
+
+    def partner(self, dims: Sequence[_Dim], indices: Sequence[str]) -> tuple[str, int]:
+        """A small element of a tensor that broadcasts to `dims`."""
+        fitting = [t for t in self._readable if all(dim in dims for dim in t.dims)]
+        if fitting and self.rng.random() < 0.7:
+            tensor = self.rng.choice(fitting)
+        else:
+            tensor = self.input([dim for dim in dims if self.rng.random() < 0.6] or dims[:1])
+        places = [[i for i, own in zip(indices, dims) if own == dim] for dim in tensor.dims]
+        return self.read(tensor, [self.rng.choice(each) for each in places], _EXACT // 100)
+
+    def define(self, dims: Sequence[_Dim], formula: str, bound: int) -> _Tensor:
+        tensor = _Tensor(f"T{len(self._defined)}", tuple(dims), max(bound, 1))
+        self.lines.append(f"{tensor.at(_ranges(tensor.indices, dims))} = {formula}")
+        for tensors in (self._defined, self._unread, self._readable):
+            tensors.append(tensor)
+        return tensor
+
+    def define_rounded(self, dims: Sequence[_Dim], formula: str) -> None:
+        self._rounded.append("R")
+        self.lines.append(f"R[{', '.join(_ranges(_indices(dims), dims))}] = {formula}")
+
+    def fold(self, ranges: Sequence[str], term: str, may_be_empty: bool) -> str:
+        kinds = ("sum", "sum", "sum", "max", "max", "min")
+        if not may_be_empty and len(ranges) == 1 and self.rng.random() < 0.15:
+            search = self.rng.choice(("argmax", "argmin"))
+            return f"{self.dtype}({search}[{ranges[0]}]({term}))"
+        if self.rng.random() < 0.04:
+            test = self.rng.choice(("any", "all"))
+            return f"{self.dtype}({test}[{', '.join(ranges)}]({term} < 5))"
+        kind = self.rng.choice(kinds)
+        started = (may_be_empty and kind != "sum") or self.rng.random() < 0.1
+        start = f", init={self.rng.choice((-9, -3, 2))}" if started else ""
+        return f"{kind}[{', '.join(ranges)}]({term}{start})"
+
+
+def _elementwise(w: _Writer, x: _Tensor) -> None:
+    left, most = w.read(x, x.indices, 128)
+    right, other = w.partner(x.dims, x.indices) if x.dims else ("3", 3)
+    formulas = [
+        f"{left} + {right}",
+        f"{left} * 2 - {right}",
+        f"{left} * {right}",
+        f"max({left}, {right}) - 9",
+        f"{left} if {right} > 0 else 1 - {left}",
+        *(f"{left} + {w.dtype}({index} % 5)" for index in x.indices[:1]),
+    ]
+    formula = w.rng.choice(formulas)
+    w.define(x.dims, formula, most * other if formula == formulas[2] else 2 * most + other + 9)
+
+
+def _broadcast(w: _Writer, x: _Tensor) -> None:
+    if len(x.dims) > 2:
+        return _elementwise(w, x)
+    place, added = w.rng.randint(0, len(x.dims)), w.dimension(x.dims)
+    dims = [*x.dims[:place], added, *x.dims[place:]]
+    indices = _indices(dims)
+    factor = w.input([added]).at([indices.pop(place)])
+    value, most = w.read(x, indices, 2)
+    w.define(dims, f"{value} - {factor}", most + _LARGEST_INPUT)
+
+
+def _transpose(w: _Writer, x: _Tensor) -> None:
+    order = w.rng.sample(range(len(x.dims)), len(x.dims))
+    value, most = w.read(x, [x.indices[order.index(dim)] for dim in range(len(order))], 2)
+    w.define([x.dims[dim] for dim in order], f"{value} + 1", most + 1)
+
+
+def _reshape(w: _Writer, x: _Tensor) -> None:
+    if len(x.dims) < 2:
+        return _slice(w, x)
+    *rest, a, b = x.dims
+    first, second = x.indices[-2:]
+    if w.rng.random() < 0.5:
+        dims, flat = [_Dim(f"({a.text} * {b.text})", a.value * b.value)], first
+    else:
+        dims, flat = [b, a], f"({first} * {a.text} + {second})"
+    if "0" in (a.text, b.text):
+        return _transpose(w, x)
+    subscripts = [*x.indices[:-2], f"{flat} // {b.text}", f"{flat} % {b.text}"]
+    w.define([*rest, *dims], *w.read(x, subscripts))
+
+
+def _slice(w: _Writer, x: _Tensor) -> None:
+    place = w.rng.randrange(len(x.dims))
+    i, (n, count) = x.indices[place], (x.dims[place].text, x.dims[place].value)
+    if n == "0":
+        return _transpose(w, x)
+    subscript, dim = w.rng.choice(
+        (
+            (f"{n} - 1 - {i}", _Dim(n, count)),
+            (f"2 * {i}", _Dim(f"(({n} + 1) // 2)", (count + 1) // 2)),
+            (f"3 * {i} + 1", _Dim(f"(({n} + 1) // 3)", (count + 1) // 3)),
+            (f"{i} // 2", _Dim(f"(2 * {n})", 2 * count)),
+            (f"({i} + 2) % {n}", _Dim(n, count)),
+            (f"min({i} + 1, {n} - 1)", _Dim(n, count)),
+        )
+    )
+    dims = [*x.dims[:place], dim, *x.dims[place + 1 :]]
+    w.define(dims, *w.read(x, _with(x.indices, place, subscript)))
+
+
+def _stencil(w: _Writer, x: _Tensor) -> None:
+    place, radius = w.rng.randrange(len(x.dims)), w.rng.choice((1, 1, 2))
+    i, dim = x.indices[place], x.dims[place]
+    if dim.text == "0":
+        return _transpose(w, x)
+    value, most = w.read(x, _with(x.indices, place, f"{i} - {radius}"), 64)
+    wider = _Dim(f"({dim.text} + {2 * radius})", dim.value + 2 * radius)
+    padding = w.rng.choice(
+        (
+            f"{value} if {radius} <= {i} < {dim.text} + {radius} else 0",
+            f"-8 if {i} < {radius} else ({value} if {i} - {radius} < {dim.text} else 1)",
+        )
+    )
+    padded = w.define([*x.dims[:place], wider, *x.dims[place + 1 :]], padding, most + 8)
+
+    def tap(offset: object) -> str:
+        return w.read(padded, _with(x.indices, place, f"{i} + {offset}"))[0]
+
+    taps = 2 * radius + 1
+    if w.rng.random() < 0.5:
+        formula = f"{tap(0)} - {tap(radius)} * 2 + {tap(2 * radius)}"
+    else:
+        weight = w.input([_Dim(str(taps), taps)]).at(["k"])
+        formula = w.fold([f"k < {taps}"], f"{tap('k')} * {weight}", False)
+    w.define(x.dims, formula, padded.bound * taps * _LARGEST_INPUT + 9)
+
+
+def _reduction(w: _Writer, x: _Tensor) -> None:
+    count = min(len(x.dims), w.rng.choice((1, 1, 1, 2, 3)))
+    folded = dict(zip(w.rng.sample(range(len(x.dims)), count), "kpq"))
+    kept = [dim for n, dim in enumerate(x.dims) if n not in folded]
+    along, outer = [x.dims[n] for n in folded], iter(_indices(kept))
+    subscripts = [folded.get(n) or next(outer) for n in range(len(x.dims))]
+    term, most = w.read(x, subscripts, 2 * _count(along))
+    empty = any(dim.value == 0 for dim in along)
+    formula = w.fold(_ranges(list(folded.values()), along), term, empty)
+    if w.rng.random() < 0.15:
+        formula = f"1 - {formula}"
+    total = w.define(kept, formula, most * _count(along) + 10)
+    if w.rng.random() < 0.4:
+        back = [index for n, index in enumerate(x.indices) if n not in folded]
+        (left, most), (right, other) = w.read(x, x.indices, 2), w.read(total, back, 2)
+        w.define(x.dims, f"{left} - {right}", most + other)
+
+
+def _ragged(w: _Writer, x: _Tensor) -> None:
+    place = w.rng.randrange(len(x.dims))
+    i, dim, dims = x.indices[place], x.dims[place], list(x.dims)
+    if dim.text == "0" or dim.value > max(_LARGE) // 100:
+        return _reduction(w, x)
+    if w.rng.random() < 0.3:
+        rows = dims[place] = w.dimension([*dims[:place], *dims[place + 1 :]])
+        starts = w.positions(_Dim(f"({rows.text} + 1)", rows.value + 1), dim.value, rising=True)
+        span = f"{starts.at([i])} <= k < {starts.at([f'{i} + 1'])}"
+    else:
+        window = f"max({i} - 1, 0) <= k < min({i} + 2, {dim.text})"
+        span = w.rng.choice((f"k <= {i}", f"k < {i}", f"{i} <= k < {dim.text}", window))
+    term, most = w.read(x, _with(x.indices, place, "k"), dim.value + 1)
+    w.define(dims, w.fold([span], term, True), most * dim.value + 9)
+
+
+def _matmul(w: _Writer, x: _Tensor) -> None:
+    *rows, inner = x.dims
+    columns = w.dimension([*rows, _Dim("", min(inner.value, 3))])
+    dims = [*rows, columns]
+    *outer, column = _indices(dims)
+    left, most = w.read(x, [*outer, "k"], _count([inner]) * _LARGEST_INPUT)
+    if w.rng.random() < 0.7:
+        right = w.input([inner, columns]).at(["k", column])
+    else:
+        right = w.input([columns, inner]).at([column, "k"])
+    formula = f"sum[k < {inner.text}]({left} * {right})"
+    w.define(dims, formula, most * inner.value * _LARGEST_INPUT)
+
+
+def _scan(w: _Writer, x: _Tensor) -> None:
+    place = w.rng.randrange(len(x.dims))
+    term, most = w.read(x, x.indices, x.dims[place].value + 1)
+    kind = w.rng.choice(("cumsum", "cumsum", "cummax", "cummin"))
+    backwards = ", reverse=true" if w.rng.random() < 0.3 else ""
+    formula = f"{kind}[{x.indices[place]}]({term}{backwards})"
+    w.define(x.dims, formula, most * x.dims[place].value)
+
+
+def _gather(w: _Writer, x: _Tensor) -> None:
+    place, dims = w.rng.randrange(len(x.dims)), list(x.dims)
+    if dims[place].value == 0:
+        return _transpose(w, x)
+    dims[place] = w.dimension([*dims[:place], *dims[place + 1 :]])
+    table = w.positions(dims[place], x.dims[place].value - 1)
+    w.define(dims, *w.read(x, _with(x.indices, place, table.at([x.indices[place]]))))
+
+
+def _update(w: _Writer, x: _Tensor) -> None:
+    # A 16-bit total would be rounded after each step.
+    if "16" in w.dtype or x.dims[0].text == "0":
+        return _gather(w, x)
+    value, most = w.read(x, x.indices, x.dims[0].value + 1)
+    mode = w.rng.choice(("+=", "+=", "max=", "min=", "="))
+    if mode == "=":
+        rows, row = x.dims[0], f"{x.dims[0].text} - 1 - i"
+    else:
+        count = w.rng.choice((1, 2, 3))
+        rows, row = _Dim(str(count), count), w.positions(x.dims[0], count - 1).at(["i"])
+    total = w.define([rows, *x.dims[1:]], f"{w.dtype}(-2)", most * x.dims[0].value + 2)
+    where = f" where {value} != -3" if w.rng.random() < 0.5 else ""
+    w.lines.append(f"{total.at(_with(x.indices, 0, row))} {mode} {value}{where}")
+
+
+def _normalised(w: _Writer, x: _Tensor) -> None:
+    """A softmax or a mean. These are rounded, so nothing else may read them."""
+    if x.dims[-1].value == 0:
+        return
+    rows = x.indices[:-1]
+    each, own = (f"({w.read(x, [*rows, last])[0]} % 9)" for last in ("k", x.indices[-1]))
+    row, along = _Tensor("", x.dims[:-1], 0), f"k < {x.dims[-1].text}"
+    head, at = row.at(_ranges(rows, row.dims)), row.at(rows)
+    if w.rng.random() < 0.3:
+        return w.define_rounded(x.dims, f"{own} + mean[{along}]({each})")
+    w.lines.append(f"peak{head} = max[{along}]({each})")
+    w.lines.append(f"total{head} = sum[{along}](exp(wide({each}) - peak{at}))")
+    w.define_rounded(x.dims, f"{w.dtype}(exp(wide({own}) - peak{at}) / total{at})")
+
+
+# Each form adds statements that read one tensor. The number is its weight.
+_FORMS: dict[Callable[[_Writer, _Tensor], None], int] = {
+    _elementwise: 5,
+    _broadcast: 2,
+    _transpose: 2,
+    _reshape: 3,
+    _slice: 3,
+    _stencil: 3,
+    _reduction: 7,
+    _ragged: 2,
+    _matmul: 3,
+    _scan: 2,
+    _gather: 1,
+    _update: 1,
+}

@@ -1,0 +1,72 @@
+"""A failure as a short script."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+from contextlib import suppress
+from dataclasses import replace
+
+from fuzzing.checking import Trial, run_trials
+from tex import te
+from tex.errors import ScheduleError
+
+_MOST_ROUNDS = 3
+
+
+def reproducer(trial: Trial, backends: Sequence[str]) -> str:
+    """What went wrong, then the program, its inputs and the fewest steps that still fail alike."""
+    assert trial.failure is not None
+    kind = trial.failure.kind
+    # Without some of its steps, a legal schedule may be refused with good reason.
+    if not kind.startswith(("scheduling", "lowering: ScheduleError")):
+        trial = _shrunk(trial, [each for each in backends if kind.startswith((each, "compiling"))])
+    case, failure = trial.case, trial.failure
+    assert failure is not None
+    remarks = [f"case {case.name} ({case.mode}, {case.target}) failed in {failure.kind}"]
+    remarks += failure.details.splitlines()[:30]
+    return "\n".join(
+        (
+            *(f"# {line}" for line in remarks),
+            "import tex",
+            "from fuzzing.samples import Input",
+            case.schedule.script() if case.schedule else "",
+            case.sample.source,
+            f"inputs = {list(case.sample.inputs)}",
+            "arrays = [each.array(seed) for seed, each in enumerate(inputs)]\n",
+        )
+    )
+
+
+def _lines(trial: Trial) -> list[str]:
+    assert trial.case.schedule is not None
+    return [step.line for step in trial.case.schedule.trace.steps]
+
+
+def _shrunk(trial: Trial, backends: Sequence[str]) -> Trial:
+    assert trial.failure is not None
+    kind = trial.failure.kind
+    for _ in range(_MOST_ROUNDS):
+        count = len(_lines(trial))
+        for dropped in reversed(range(count)):
+            lines = _lines(trial)
+            shorter = _retried(trial, lines[:dropped] + lines[dropped + 1 :], backends)
+            if shorter.failure and shorter.failure.kind == kind:
+                trial = shorter
+        if len(_lines(trial)) == count:
+            break
+    return trial
+
+
+def _retried(trial: Trial, lines: Sequence[str], backends: Sequence[str]) -> Trial:
+    """Steps that needed a dropped one are dropped too."""
+    old = trial.case.schedule
+    assert old is not None
+    s = te.create_schedule(trial.case.sample.function())
+    scope = {"s": s, "te": te, **old.trace._supplied}
+    for line in lines:
+        with suppress(NameError, ValueError, ScheduleError):
+            exec(line, scope)
+    again = Trial(replace(trial.case, mode="wild", schedule=s))
+    again.lower()
+    run_trials([again], backends)
+    return again
