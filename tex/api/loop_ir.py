@@ -8,9 +8,7 @@ from functools import cached_property
 from tex.api.lowering import Lowered
 from tex.ir.function import LoopFunction
 from tex.ir.printer import format_function
-from tex.ir.stmt import Allocate, Stmt
-from tex.ir.visit import reads_of, walk, writes_of
-from tex.lowering.flat_indices import flatten_indices
+from tex.lowering.flat_indices import flatten_indices, is_flat
 from tex.reader.runnable import check_runnable
 from tex.runtime.arguments import refusal
 
@@ -33,14 +31,7 @@ class ParsedIR(Lowered):
     def function(self) -> LoopFunction:
         """The function with flat offsets, if it is one that can be run."""
         check_runnable(self.as_written, self.file)
-        is_flat = all(map(_is_flat, walk(self.as_written.body)))
-        return self.as_written if is_flat else flatten_indices(self.as_written)
-
-
-def _is_flat(stmt: Stmt) -> bool:
-    if isinstance(stmt, Allocate):
-        return len(stmt.buffer.extents) == 1
-    return all(len(place.args) == 1 for place in (*reads_of(stmt), *writes_of(stmt)))
+        return self.as_written if is_flat(self.as_written) else flatten_indices(self.as_written)
 
 
 def parse_ir(text: str) -> Lowered:

@@ -5,11 +5,44 @@ from __future__ import annotations
 from dataclasses import replace
 from functools import reduce
 
-from tex.ir.expr import Buffer, Expr, Load, apply, total
+from tex.ir.expr import ONE, Buffer, Expr, Load, apply, total
 from tex.ir.function import LoopFunction
-from tex.ir.stmt import Allocate, Stmt
-from tex.ir.visit import map_own_expressions, map_statements, replace_loads, walk
+from tex.ir.stmt import Allocate, Attribute, Stmt
+from tex.ir.visit import (
+    map_own_expressions,
+    map_statements,
+    reads_of,
+    replace_loads,
+    walk,
+    writes_of,
+)
 from tex.lowering.scopes import analyzer_for
+
+_MARK = "subscripts"
+
+
+def marked_as_subscripted(function: LoopFunction) -> LoopFunction:
+    """With a remark for readers of its dump, where a subscript could be taken for an offset."""
+    buffers = [each for each in function.signature.parameters if isinstance(each, Buffer)]
+    if not any(len(buffer.strides or ()) == 1 for buffer in buffers):
+        return function
+    return replace(function, body=(Attribute("0", _MARK, ONE), *function.body))
+
+
+def is_flat(function: LoopFunction) -> bool:
+    """Whether each access is by an offset already."""
+
+    def has_offsets(stmt: Stmt) -> bool:
+        if isinstance(stmt, Allocate):
+            return len(stmt.buffer.extents) == 1 and stmt.buffer.strides is None
+        places = (*reads_of(stmt), *writes_of(stmt))
+        return not _is_mark(stmt) and all(len(place.args) == 1 for place in places)
+
+    return all(map(has_offsets, walk(function.body)))
+
+
+def _is_mark(stmt: Stmt) -> bool:
+    return isinstance(stmt, Attribute) and stmt.key == _MARK
 
 
 def flatten_indices(function: LoopFunction) -> LoopFunction:
@@ -30,6 +63,8 @@ def flatten_indices(function: LoopFunction) -> LoopFunction:
         return load.moved(buffer, [offset_of(load)])
 
     def rule(stmt: Stmt) -> list[Stmt]:
+        if _is_mark(stmt):
+            return []
         if isinstance(stmt, Allocate):
             return [replace(stmt, buffer=flat[stmt.buffer])]
         return [map_own_expressions(stmt, lambda expr: replace_loads(expr, offset))]

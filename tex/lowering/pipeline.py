@@ -10,7 +10,7 @@ from tex.lowering.arguments import argument_buffers, in_place_pairs, lowered_sig
 from tex.lowering.barriers import insert_barriers
 from tex.lowering.device_limits import check_shared_memory
 from tex.lowering.divisions import lower_divisions
-from tex.lowering.flat_indices import flatten_indices
+from tex.lowering.flat_indices import flatten_indices, marked_as_subscripted
 from tex.lowering.full_tiles import separate_full_tiles
 from tex.lowering.guards import hoist_guards
 from tex.lowering.inlining import definitions_of
@@ -81,4 +81,5 @@ def write_loops(
     memory = GlobalMemory(schedule, arguments)
     placement = place_stages(schedule, definitions, memory, analyzer)
     body = write_root_stages(placement, memory, analyzer, target)
-    return LoopFunction(signature, body, in_place_pairs(schedule, definitions, arguments))
+    in_place = in_place_pairs(schedule, definitions, arguments)
+    return marked_as_subscripted(LoopFunction(signature, body, in_place))
