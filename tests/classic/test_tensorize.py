@@ -200,7 +200,7 @@ def test_a_mismatch_is_shown_at_the_step(stage, intrinsic, words):
     ],
 )
 def test_another_formula_is_refused(formula, words):
-    text = f"def f(A: f32[16]) -> B {{ B[i] = {formula} where i < 16 }}"
+    text = f"def f(A: f32[16]) -> B {{ B[i < 16] = {formula} }}"
     s = te.create_schedule(tvm.parse(text))
     s["B"].tensorize(s["B"].split(*s["B"].op.axis, factor=8)[1], scaled(8))
     with pytest.raises(tvm.ScheduleError, match=words):

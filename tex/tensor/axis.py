@@ -65,10 +65,6 @@ class Axis(Value):
         self.sized = sized
 
     @property
-    def name(self) -> str:
-        return self.index.name
-
-    @property
     def var(self) -> Value:
         """The axis as a plain value."""
         return Value(self.index)

@@ -98,6 +98,13 @@ class Value(Arithmetic):
             return Weight.INDEX
         return Weight.SCALAR if self.scalar else Weight.TENSOR
 
+    @property
+    def name(self) -> str:
+        """The name of a variable. No other value has one."""
+        if not isinstance(self.expr, Var):
+            raise AttributeError("only a variable has a name")
+        return self.expr.name
+
     def as_value(self) -> Value:
         return self
 
@@ -155,8 +162,12 @@ class Variable(Value):
         self.var = Var(name, INDEX if is_index else dtypes.computed_in(dtype))
         rounded = cast(cast(self.var, dtype), "float32") if dtype in HALVES else self.var
         super().__init__(rounded, dtype, scalar=True)
-        self.name = name
         self.is_size = is_size
+
+    @property
+    def name(self) -> str:
+        """The name that it was given."""
+        return self.var.name
 
 
 def value_of(expr: Expr, scalar: bool = False) -> Value:
