@@ -14,7 +14,9 @@ from tex.ir.evaluate import evaluate
 from tex.ir.expr import Var
 from tex.ir.function import LoopFunction
 from tex.ir.plan import LaunchPlan
+from tex.ir.stmt import Body, For
 from tex.ir.verifier import verify
+from tex.ir.visit import bodies_of
 from tex.lowering.launch_plan import plan_launches
 from tex.runtime.arguments import Binding, Form, arrange, check_requirements, solve_strides
 from tex.runtime.calls import PreparedCall
@@ -36,6 +38,9 @@ BACKENDS = {
 }
 
 
+_GUESSED_ROUNDS = 4
+
+
 class BeyondLimits(Exception):
     """At these sizes a launch asks for more than the GPU allows, and the call says so."""
 
@@ -55,6 +60,21 @@ class Lowering:
     def index_bits(self) -> int:
         """The width that a call would pick."""
         return index_bits_for(self.target, int(evaluate(self.plan.index_bound, self.values)))
+
+    @property
+    def serial_statements(self) -> int:
+        """About how many statements one thread runs, which is what a simulation costs."""
+        return self._count(self.function.body)
+
+    def _count(self, body: Body) -> int:
+        total = 0
+        for stmt in body:
+            rounds = 1
+            if isinstance(stmt, For):
+                known = stmt.extent.pure and stmt.extent.variables <= self.values.keys()
+                rounds = int(evaluate(stmt.extent, self.values)) if known else _GUESSED_ROUNDS
+            total += max(rounds, 0) * (1 + sum(map(self._count, bodies_of(stmt))))
+        return total
 
     def run(self, backend: str, entries: Sequence[Entry] | None = None) -> tuple[Array, ...]:
         """The outputs. `entries` are the compiled kernels, if `compile_together` made them."""

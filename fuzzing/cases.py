@@ -36,10 +36,10 @@ class Case:
     schedule: Schedule | None = field(default=None, repr=False)
 
 
-def new_case(seed: int, number: int, modes: tuple[str, ...], only_gpu: bool = False) -> Case:
+def new_case(seed: int, number: int, modes: tuple[str, ...], only_gpu: bool, draw: int) -> Case:
     """A case without a schedule yet. It does not depend on any other case."""
     name = f"{seed}:{number}"
-    rng = Random(name)
+    rng = Random(f"{name}:{draw}")
     mode = rng.choices(modes, [MODES[each] for each in modes])[0]
     on_gpu = rng.random() < 0.7 or only_gpu
     arch = "sm_80" if rng.random() < 0.2 and mode == "auto" else DEFAULT_ARCH

@@ -88,8 +88,9 @@ def _failure(phase: str, error: Exception) -> Failure:
         return Failure(f"{kind} ({error.findings[0].kind})", str(error.findings[0]))
     if isinstance(error, WrongResult):
         return Failure(kind, str(error))
+    is_refusal = isinstance(error, ScheduleError)
     frames = traceback.extract_tb(error.__traceback__)
-    details = "".join(traceback.format_exception(error, limit=-4))
+    details = "".join(traceback.format_exception(error, limit=0 if is_refusal else -4))
     return Failure(f"{kind} in {frames[-1].name}", details)
 
 

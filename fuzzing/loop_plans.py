@@ -5,12 +5,14 @@ from __future__ import annotations
 from dataclasses import dataclass
 from random import Random
 
+from fuzzing.intrinsics import KINDS, intrinsic
 from fuzzing.steps import BLOCKS, FACTORS, THREADS
 from tex import te
 from tex.ir.dtypes import size_in_bytes
-from tex.ir.expr import Const
+from tex.ir.expr import TRUE, Const, Load, Op, constant_of
 from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis, loop_variables
+from tex.tensor.definition import Definition
 from tex.tensor.operations import ComputeOp, UpdateOp
 
 # At most 1,024 threads, in whatever way the stages of a kernel combine them.
@@ -50,9 +52,13 @@ class LoopPlan:
         # Loops whose extent is a small constant wherever the stage is computed.
         self._short: list[Axis] = []
 
+    def _open(self) -> list[Axis]:
+        """The loops between those that are kept and that of an intrinsic."""
+        return self._stage.leaves[self._kept : -1 if self._stage.tensorized else None]
+
     def _free(self, *kinds: str) -> list[Axis]:
         stage = self._stage
-        unmarked = [a for a in stage.leaves[self._kept :] if a not in stage.bindings | stage.kinds]
+        unmarked = [a for a in self._open() if a not in stage.bindings | stage.kinds]
         return [axis for axis in unmarked if not kinds or axis.kind in kinds]
 
     def _split(self, axis: Axis, count: int, outer: bool = False) -> Axis:
@@ -61,9 +67,35 @@ class LoopPlan:
         self._short.append(half)
         return half
 
+    def tensorize(self, definition: Definition) -> None:
+        """Gives a part of the innermost loop to an intrinsic, if one has the stage's formula."""
+        stage, dice, reduction = self._stage, self._dice, definition.reduction
+        term = reduction.sources[0] if reduction else definition.formulas[0]
+        is_product = reduction is not None and isinstance(term, Op) and term.name == "mul"
+        operands = term.args if is_product else (term,)
+        kind = "dot" if is_product else reduction.reducer.name if reduction else "copy"
+        if any(axis.kind == "scan" for axis in stage.leaves):
+            return
+        if not self._open() or kind not in KINDS or not all(isinstance(e, Load) for e in operands):
+            return
+        axis, own = stage.leaves[-1], {each.index for each in stage.root_axes}
+        length = constant_of(axis.extent) or 1
+        width = self._rng.choice([n for n in (2, 3, 4, 5) if length % n == 0] or [2])
+        straight = all(own >= set(e.args) and axis.index in e.args for e in operands)
+        plain = not definition.scatter and (
+            not reduction
+            or (definition.formulas == reduction.results and reduction.condition is TRUE)
+        )
+        fits = straight and plain and length % width == 0 and not is_ragged(stage)
+        # The region of a stage in a loop may not be a whole number of runs.
+        if dice.allows(fits) and (stage.site is None or dice.chance(15 * dice.daring)):
+            stage.tensorize(stage.split(axis, factor=width)[1], intrinsic(kind, width, term.dtype))
+
     def reshape(self, steps: int) -> None:
         """Splits, fuses, tiles and reorders."""
         stage, rng = self._stage, self._rng
+        if not self._dice.bounded and any(axis.kind == "scan" for axis in stage.leaves):
+            self._reorder()
         for _ in range(steps):
             free = self._free()
             pairs = [
@@ -85,7 +117,7 @@ class LoopPlan:
                 self._split(rng.choice(free), rng.choice(FACTORS), outer=self._dice.chance(0.2))
 
     def _reorder(self) -> None:
-        loops = self._stage.leaves[self._kept :]
+        loops = self._open()
         order = self._rng.sample(loops, len(loops))
         # A thread has running values for each spatial loop inside a reduction.
         fits = self._dice.allows(self._dice.bounded or not self._dice.on_gpu)
@@ -157,10 +189,13 @@ class LoopPlan:
         if dice.chance(0.12) and self._rectangular and (axis := self._spatial()) is not None:
             self._bind(self._split(axis, rng.choice((2, 3)), outer=dice.chance(0.7)), "vthread")
         free = self._free("spatial", "reduce") if dice.on_gpu else self._free("spatial")
-        if dice.chance(0.35) and free and dice.allows(not isinstance(stage.op, UpdateOp)):
+        lanes = not isinstance(stage.op, UpdateOp) and not stage.tensorized
+        if dice.chance(0.3) and free and dice.allows(lanes):
             stage.vectorize(self._split(free[-1], rng.choice((2, 2, 3, 4, 4, 8))))
         for axis in self._free():
             if axis in self._short and dice.chance(0.25):
                 stage.unroll(axis)
         if not dice.on_gpu and dice.chance(0.3) and (axis := self._spatial()) is not None:
             stage.parallel(axis)
+        if stage.leaves and dice.chance(0.03):
+            stage.pragma(stage.leaves[0], "auto_unroll_max_step", 8)

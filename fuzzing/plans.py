@@ -19,6 +19,7 @@ from tex.tensor.axis import Axis
 from tex.tensor.definition import Definition
 from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.tensor import PlaceholderOp
+from tex.tensor.values import Value
 
 # Takes a group of steps, and decides what a refusal of one of them means.
 Attempt = Callable[[Callable[[], object]], None]
@@ -111,6 +112,7 @@ class _Planner:
         for each in reversed(self._s.stages):
             if each in needed:
                 needed.update(self._s[tensor] for tensor in self._s.inputs(each))
+                needed.update([self._s[each.op.base]] if isinstance(each.op, UpdateOp) else [])
         return needed
 
     def share_loops(self) -> None:
@@ -133,7 +135,7 @@ class _Planner:
             self._pair = pair
 
     def _loops_around_reads(self, reader: Stage, stage: Stage) -> list[_Loop]:
-        own = [(reader, leaf) for leaf in reader.leaves]
+        own = [(reader, leaf) for leaf in reader.leaves[: -1 if reader.tensorized else None]]
         if reader.partner and self._pair:
             own[0] = (self._pair[1], self._pair[1].leaves[0])
         definition = self._definitions[reader]
@@ -195,11 +197,14 @@ class _Planner:
         plan = LoopPlan(stage, dice, kept=int(stage in self._pair))
         if around and dice.on_gpu and dice.chance(3 * dice.daring):
             _bind_like(stage, around[-1][0])
-        plan.reshape(rng.choice((0, 0, 1, 2) if around else (0, 1, 1, 2, 3)))
+        if dice.chance(0.2):
+            plan.tensorize(self._definitions[stage])
+        plan.reshape(rng.choice((0, 0, 0, 1, 2) if around else (0, 0, 1, 1, 2, 3)))
         if dice.on_gpu:
-            if not around and stage not in self._pair and dice.chance(0.25):
+            folds = dice.allows(not stage.tensorized)
+            if folds and not around and stage not in self._pair and dice.chance(0.25):
                 plan.fold_across_blocks()
-            if dice.chance(0.35) and dice.allows(_is_uniform(around)):
+            if folds and dice.chance(0.35) and dice.allows(_is_uniform(around)):
                 plan.fold_across_threads()
             if dice.chance(0.85) and dice.allows(not around or stage.scope == "shared"):
                 plan.bind_threads()
@@ -226,4 +231,4 @@ def _bind_like(stage: Stage, reader: Stage) -> None:
         ]
         alike = [leaf for leaf in free if leaf.name[0] == axis.name[0]] or free
         if alike and thread.tag.startswith("threadIdx"):
-            stage.bind(stage.split(alike[-1], factor=axis.dom.extent)[1], thread)
+            stage.bind(stage.split(alike[-1], factor=Value(axis.extent, scalar=True))[1], thread)

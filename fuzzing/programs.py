@@ -59,7 +59,7 @@ def _with(items: Sequence[str], place: int, item: str) -> list[str]:
 def random_program(rng: Random, large: bool = False) -> Sample:
     """One to four random forms in a row. A `large` program has a dimension of up to thousands."""
     writer = _Writer(rng, large)
-    for _ in range(rng.choice((1, 1, 2, 2, 2, 3, 3, 4))):
+    for _ in range(rng.choice((1, 1, 1, 1, 1, 2, 2, 2, 3, 4))):
         writer.extend()
     return writer.finished()
 
@@ -70,7 +70,7 @@ class _Writer:
         self.dtype = rng.choices(list(_TYPES), (12, 1, 1, 1, 3, 1, 1))[0]
         self._symbolic = rng.choice((0, 0, 0, 0.5, 1))
         self._strided = rng.choice((0, 0, 0.6))
-        self._most_elements = 70_000 if large else 100
+        self._most_elements = 70_000 if large else rng.choice((30, 50, 100))
         self._sizes: dict[str, int] = {}
         self._parameters: list[str] = []
         self._inputs: list[Input] = []
@@ -353,7 +353,7 @@ def _normalised(w: _Writer, x: _Tensor) -> None:
     row, along = _Tensor("", x.dims[:-1], 0), f"k < {x.dims[-1].text}"
     head, at = row.at(_ranges(rows, row.dims)), row.at(rows)
     if w.rng.random() < 0.3:
-        return w.define_rounded(x.dims, f"{own} + mean[{along}]({each})")
+        return w.define_rounded(x.dims, f"9 + {own} + mean[{along}]({each})")
     w.lines.append(f"peak{head} = max[{along}]({each})")
     w.lines.append(f"total{head} = sum[{along}](exp(wide({each}) - peak{at}))")
     w.define_rounded(x.dims, f"{w.dtype}(exp(wide({own}) - peak{at}) / total{at})")

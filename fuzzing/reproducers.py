@@ -28,13 +28,25 @@ def reproducer(trial: Trial, backends: Sequence[str]) -> str:
         (
             *(f"# {line}" for line in remarks),
             "import tex",
+            "from fuzzing.intrinsics import intrinsic",
             "from fuzzing.samples import Input",
+            *(_definition(name) for name in _intrinsics(trial)),
             case.schedule.script() if case.schedule else "",
             case.sample.source,
             f"inputs = {list(case.sample.inputs)}",
             "arrays = [each.array(seed) for seed, each in enumerate(inputs)]\n",
         )
     )
+
+
+def _intrinsics(trial: Trial) -> dict[str, object]:
+    stages = trial.case.schedule.stages if trial.case.schedule else []
+    return {each.tensorized[1].name: each.tensorized[1] for each in stages if each.tensorized}
+
+
+def _definition(name: str) -> str:
+    kind, width, dtype = name.split("_")
+    return f'{name} = intrinsic("{kind}", {width}, "{dtype}")'
 
 
 def _lines(trial: Trial) -> list[str]:
@@ -59,10 +71,8 @@ def _shrunk(trial: Trial, backends: Sequence[str]) -> Trial:
 
 def _retried(trial: Trial, lines: Sequence[str], backends: Sequence[str]) -> Trial:
     """Steps that needed a dropped one are dropped too."""
-    old = trial.case.schedule
-    assert old is not None
     s = te.create_schedule(trial.case.sample.function())
-    scope = {"s": s, "te": te, **old.trace._supplied}
+    scope = {"s": s, "te": te, **_intrinsics(trial)}
     for line in lines:
         with suppress(NameError, ValueError, ScheduleError):
             exec(line, scope)

@@ -11,6 +11,9 @@ from fuzzing.mutations import mutation_verdicts
 from fuzzing.reproducers import reproducer
 from fuzzing.tally import Tally
 
+# Nested `compute_at` can repeat work so often that one simulation would outlast a hundred others.
+_MOST_STATEMENTS = {"wild": 5_000, "legal": 5_000, "auto": 50_000}
+
 
 @dataclass(frozen=True)
 class Settings:
@@ -24,17 +27,27 @@ class Settings:
 
 def run_cases(settings: Settings, numbers: range) -> tuple[Tally, list[str]]:
     """The counts, and a reproducer for each failure."""
-    only_gpu = all(BACKENDS[name] == (True,) for name in settings.backends)
-    trials = [Trial(new_case(settings.seed, n, settings.modes, only_gpu)) for n in numbers]
-    for trial in trials:
-        with trial.phase("scheduling"):
-            add_schedule(trial.case, trial.case.sample.function())
-        if not trial.failure:
-            trial.lower()
-    run_trials(trials, settings.backends)
     tally = Tally()
+    trials = [_drawn(settings, number, tally) for number in numbers]
+    run_trials(trials, settings.backends)
     for number, trial in zip(numbers, trials, strict=True):
         tally.add(trial)
         if settings.mutate_every and number % settings.mutate_every == 0 and "sim" in trial.passed:
             tally.mutations.update(mutation_verdicts(trial))
     return tally, [reproducer(trial, settings.backends) for trial in trials if trial.failure]
+
+
+def _drawn(settings: Settings, number: int, tally: Tally) -> Trial:
+    only_gpu = all(BACKENDS[name] == (True,) for name in settings.backends)
+    draw = 0
+    while True:
+        trial = Trial(new_case(settings.seed, number, settings.modes, only_gpu, draw))
+        with trial.phase("scheduling"):
+            add_schedule(trial.case, trial.case.sample.function())
+        if not trial.failure:
+            trial.lower()
+        cost = trial.lowering.serial_statements if trial.lowering else 0
+        if trial.failure or cost <= _MOST_STATEMENTS[trial.case.mode]:
+            return trial
+        draw += 1
+        tally.redrawn += 1

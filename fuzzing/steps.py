@@ -5,6 +5,7 @@ from __future__ import annotations
 from collections.abc import Callable
 from random import Random
 
+from fuzzing.intrinsics import KINDS, intrinsic
 from tex import te
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
@@ -189,3 +190,25 @@ def _rfactor(p: Pick) -> None:
     folding = [leaf for leaf in p.stage.leaves if leaf.kind == "reduce"]
     found = p.s.rfactor(p.stage, p.rng.choice(folding or [p.axis()]), p.rng.choice((0, 0, -1, 1)))
     p.s[found[0] if isinstance(found, list) else found].compute_at(p.stage, p.axis())
+
+
+@_step(2)
+def _tensorize(p: Pick) -> None:
+    width, dtype = p.rng.choice((2, 3, 4)), p.stage.tensors[0].dtype
+    inner = p.stage.split(p.stage.leaves[-1] if p.stage.leaves else p.axis(), factor=width)[1]
+    kind = p.rng.choice(KINDS[1:]) if inner.kind == "reduce" and dtype != "bool" else "copy"
+    p.stage.tensorize(inner, intrinsic(kind, width, dtype))
+
+
+@_step(4)
+def _prefetch(p: Pick) -> None:
+    tensor = p.rng.choice(p.s.inputs(p.stage) or p.stage.tensors)
+    p.stage.prefetch(tensor, p.axis(), p.rng.choice((0, 1, 1, 2)))
+
+
+@_step(4)
+def _pragma(p: Pick) -> None:
+    axis = p.axis()
+    p.stage.pragma(axis, "auto_unroll_max_step", p.rng.choice((0, 4, 16)))
+    if p.rng.random() < 0.5:
+        p.stage.pragma(axis, "unroll_explicit", True)

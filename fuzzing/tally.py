@@ -34,6 +34,7 @@ class Tally:
     mutations: Counter[tuple[str, str]] = field(default_factory=Counter)
     failures: Counter[str] = field(default_factory=Counter)
     refused_steps: int = 0
+    redrawn: int = 0
 
     def add(self, trial: Trial) -> None:
         """Counts a finished trial."""
@@ -69,6 +70,7 @@ class Tally:
             f"  {m}: {_share(self.accepted[m], n)}" for m, n in sorted(self.generated.items())
         ]
         lines.append(f"steps refused at once, after which a schedule went on: {self.refused_steps}")
+        lines.append(f"drawn anew, as too long to simulate, and not counted: {self.redrawn}")
         lines += [f"right on {name}: {count}" for name, count in sorted(self.passed.items())]
         lines += [f"median steps of an accepted schedule: {self.median_steps:g}", "accepted with:"]
         names = [*sorted(self.uses.keys() - PRIMITIVES), *PRIMITIVES]

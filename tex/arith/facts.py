@@ -82,6 +82,7 @@ class Facts:
         if factor.value is not None:
             self._narrow(atom, factor.value, self.interval(rest)[1])
         self._forget()
+        self._narrow_multiples(atom)
         self._add_consequences(poly, atom)
 
     def _narrow(self, atom: Expr, factor: int, most: float) -> None:
@@ -90,6 +91,15 @@ class Facts:
             low, high = self._limits.get(atom, UNBOUNDED)
             limit = int(most) // abs(factor)
             self._limits[atom] = (max(low, -limit), high) if factor > 0 else (low, min(high, limit))
+
+    def _narrow_multiples(self, atom: Expr) -> None:
+        """A size that is written as a multiple of `atom` still stands as itself in quotients."""
+        for size, value in self.equalities.items():
+            if not self.level(size) and value.atoms() == [atom]:
+                low, high = self.interval(value)
+                self._narrow(size, 1, -low)
+                self._narrow(size, -1, high)
+                self._forget()
 
     def _add_consequences(self, poly: Poly, atom: Expr) -> None:
         gains, losses = poly.partition(lambda monomial: poly.terms[monomial] > 0)

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tex.arith.analyzer import Analyzer
 from tex.arith.bounds import bound
 from tex.ir.dtypes import INDEX
-from tex.ir.expr import FALSE, TRUE, Const, Expr, Op, Var, all_of, conjuncts
+from tex.ir.expr import FALSE, TRUE, Call, Const, Expr, Op, Var, all_of, conjuncts
 from tex.ir.function import LoopFunction
 from tex.ir.stmt import Allocate, Body, For, If, Let, Produce, Stmt, Store
 from tex.ir.visit import map_statements, walk
@@ -60,6 +60,9 @@ class _Separator(ScopedRewriter):
 def _is_plain(stmt: Stmt) -> bool:
     if isinstance(stmt, For):
         return isinstance(stmt.extent, Const)
+    if isinstance(stmt, Let) and isinstance(stmt.value, Call):
+        # Threads that took different copies of a shuffle would wait for each other for ever.
+        return not stmt.value.name.startswith("shuffle")
     return isinstance(stmt, If | Store | Let | Produce | Allocate)
 
 

@@ -36,7 +36,7 @@ class StageGraph:
         self._namer = Namer(str)
         self._by_op: dict[Operation, Stage] = {}
         self._by_name: dict[str, Stage] = {}
-        self._axis_owners: dict[Axis, Stage] = {}
+        self._axis_owners: dict[Var, Stage] = {}
         self._tensors: dict[str, Tensor] = {}
         self._tensor_names: dict[Tensor, str] = {}
         parameters = program.signature.inputs if program else ()
@@ -47,7 +47,7 @@ class StageGraph:
         name = self._namer.name(op, op.name)
         stage = Stage(name, op, self.trace, self.tensor, is_output=op in self.outputs)
         self._by_op[op] = self._by_name[name] = stage
-        self._axis_owners |= dict.fromkeys(stage.root_axes, stage)
+        self._axis_owners |= {axis.index: stage for axis in stage.root_axes}
         for tensor in op.outputs:
             own = name if len(op.outputs) == 1 else f"{name}.v{tensor.value_index}"
             self._tensors[own], self._tensor_names[tensor] = tensor, own
@@ -64,7 +64,7 @@ class StageGraph:
         stage.redefine(op)
         stage.definition = Definition(op.formulas, op.reduction)
         self._by_op[op] = stage
-        self._axis_owners |= dict.fromkeys(stage.root_axes, stage)
+        self._axis_owners |= {axis.index: stage for axis in stage.root_axes}
 
     def inputs(self, stage: Stage) -> list[Tensor]:
         """What a stage reads, after the steps so far."""
@@ -143,15 +143,13 @@ class StageGraph:
                     return f"s.stride({quoted(name)}, {tensor.stride_symbols.index(thing)})"
         return None
 
-    def _locate(self, axis: Axis) -> tuple[str, Sequence[Axis]] | None:
-        stage = self._axis_owners.get(axis)
-        if stage is None or axis not in set(stage.root_axes):
-            # Several definitions can use one reduce axis.
-            stage = next((each for each in self.stages if axis in set(each.root_axes)), None)
-        if stage is None:
-            return None
-        attribute = "reduce_axis" if axis.kind == "reduce" else "axis"
-        return f"{self._describe(stage)}.op.{attribute}", getattr(stage.op, attribute)
+    def _locate(self, index: Var) -> tuple[str, Sequence[Axis]] | None:
+        # Several definitions can use one reduce axis.
+        for stage in (self._axis_owners.get(index), *self.stages):
+            if stage and (axes := [axis for axis in stage.root_axes if axis.index is index]):
+                attribute = "reduce_axis" if axes[0].kind == "reduce" else "axis"
+                return f"{self._describe(stage)}.op.{attribute}", getattr(stage.op, attribute)
+        return None
 
 
 def _choices(wanted: object, names: Iterable[str]) -> str:

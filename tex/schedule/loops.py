@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from tex.errors import ScheduleError
 from tex.ir.dtypes import INDEX
 from tex.ir.expr import Expr, apply, constant_of, product
 from tex.ir.stmt import LoopKind
@@ -109,9 +110,15 @@ class LoopSteps(StageState):
             self._count("tile", axis, factor)
         if x_parent is y_parent:
             raise self.refusal("tile", f"the axis {x_parent.name} is named twice")
+        before = list(self.leaves), list(self.relations)
         x_outer, x_inner = self.split(x_parent, x_factor)
         y_outer, y_inner = self.split(y_parent, y_factor)
-        self.reorder(x_outer, y_outer, x_inner, y_inner)
+        try:
+            self.reorder(x_outer, y_outer, x_inner, y_inner)
+        except ScheduleError as error:
+            self.leaves, self.relations = before
+            error.message = "tile" + error.message.removeprefix("reorder")
+            raise
         return x_outer, y_outer, x_inner, y_inner
 
     @primitive

@@ -13,7 +13,7 @@ from types import SimpleNamespace
 from typing import Any, Concatenate, ParamSpec, Protocol, TypeVar
 
 from tex.errors import ScheduleError, Span, caller_span
-from tex.ir.expr import Const, Expr, Op, Var
+from tex.ir.expr import HARDWARE_INDICES, Const, Expr, Op, Var
 from tex.ir.names import Namer
 from tex.ir.visit import post_order
 from tex.schedule.threads import thread_axis
@@ -51,13 +51,13 @@ class Step:
 class Trace:
     """`describe` gives the Python text for a stage, tensor or size of the schedule, else None.
 
-    `locate` gives, for an axis of a definition, the text of the list that it is in and the list.
+    `locate` gives, for the index of a definition's axis, the text of its list and that list.
     """
 
     def __init__(
         self,
         describe: Callable[[object], str | None],
-        locate: Callable[[Axis], tuple[str, Sequence[Axis]] | None],
+        locate: Callable[[Var], tuple[str, Sequence[Axis]] | None],
     ) -> None:
         self.steps: list[Step] = []
         # Where the step that is being taken was written.
@@ -129,6 +129,27 @@ class Trace:
         names = ", ".join(map(self._name, axes))
         return f"({names},)" if len(axes) == 1 else names
 
+    def _introduce(self, index: Var) -> None:
+        """Adds the line that names a definition's axes, one of which has this index."""
+        if place := self._locate(index):
+            self.steps.append(Step(f"{self._targets(place[1])} = {place[0]}", self.span))
+
+    def _variable(self, var: Var) -> str:
+        if var in HARDWARE_INDICES.values():
+            return f"te.thread_axis({quoted(var.name)}).var"
+        if (described := self._describe(var)) is not None:
+            return described
+        if not any(axis.index is var for axis in self._axes):
+            self._introduce(var)
+        for axis, name in self._axes.items():
+            if axis.index is var:
+                return f"{name}.var"
+        raise ScheduleError(
+            f"{var.name} is no size, axis or thread index of this schedule",
+            self.span,
+            'use s.size("N"), an axis of the stage, or te.thread_axis("threadIdx.x").var',
+        )
+
     def _text(self, thing: object) -> str:
         if (described := self._describe(thing)) is not None:
             return described
@@ -137,8 +158,8 @@ class Trace:
                 extent = f"(0, {self._expression(thing.extent)}), " if thing.sized else ""
                 return f"te.thread_axis({extent}{quoted(thing.tag)})"
             case Axis():
-                if thing not in self._axes and (place := self._locate(thing)):
-                    self.steps.append(Step(f"{self._targets(place[1])} = {place[0]}", self.span))
+                if thing not in self._axes:
+                    self._introduce(thing.index)
                 return self._axes.get(thing, "None")
             case Value():
                 return self._expression(thing.expr)
@@ -164,10 +185,8 @@ class Trace:
             match node:
                 case Const(value):
                     texts[node] = repr(value)
-                case Var(name):
-                    axes = (text for axis, text in self._axes.items() if axis.index is node)
-                    known = self._describe(node) or next(axes, None)
-                    texts[node] = known or f"te.thread_axis({quoted(name)}).var"
+                case Var():
+                    texts[node] = self._variable(node)
                 case Op(name) if name in _PYTHON_INFIX:
                     text = f"{args[0]} {_PYTHON_INFIX[name]} {args[1]}"
                     texts[node] = text if node is root else f"({text})"

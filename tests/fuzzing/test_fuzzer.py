@@ -1,0 +1,86 @@
+"""A seeded run of the fuzzer, and proof that it would notice a fault."""
+
+import dataclasses
+import re
+import subprocess
+import sys
+from pathlib import Path
+
+import pytest
+
+import tex
+from fuzzing.cases import add_schedule, new_case
+from fuzzing.mutations import FINDING, MISSED
+from fuzzing.runs import Settings, run_cases
+from fuzzing.tally import ATTACHED, PRIMITIVES
+from tex.ir.stmt import If
+from tex.ir.visit import map_statements
+from tex.lowering import pipeline
+
+
+def test_a_seeded_run_finds_nothing_and_covers_every_primitive():
+    tally, reproducers = run_cases(Settings(seed=0, mutate_every=10), range(500))
+    assert not reproducers, "\n".join(reproducers)
+    accepted = tally.accepted.total()
+    assert accepted >= tally.generated.total() / 2
+    assert tally.accepted["wild"] < tally.generated["wild"]
+    assert tally.median_steps >= 6
+    assert tally.uses[ATTACHED] >= accepted / 3
+    assert [name for name in PRIMITIVES if not tally.uses[name]] == []
+    assert tally.passed["sim"] == tally.passed["cpu"] + tally.passed["cuda-on-host"] == accepted
+    for thing in ("barrier", "guard"):
+        assert tally.mutations[thing, FINDING] > 0
+        assert tally.mutations[thing, MISSED] == 0
+
+
+@pytest.mark.gpu
+def test_a_seeded_run_on_the_gpu():
+    tally, reproducers = run_cases(Settings(backends=("cuda",)), range(50))
+    assert not reproducers, "\n".join(reproducers)
+    assert tally.passed["cuda"] == tally.accepted.total() > 0
+
+
+def without_guards(function):
+    def unguarded(stmt):
+        return stmt.body if isinstance(stmt, If) else [stmt]
+
+    return dataclasses.replace(function, body=map_statements(function.body, unguarded))
+
+
+def test_a_faulty_pass_gives_a_reproducer_that_runs(monkeypatch):
+    with monkeypatch.context() as patch:
+        patch.setattr(pipeline, "PASSES", (*pipeline.PASSES, without_guards))
+        tally, reproducers = run_cases(Settings(backends=("sim",), modes=("legal",)), range(2, 4))
+    assert len(reproducers) == tally.failures.total() > 0
+    scope = {}
+    exec(reproducers[0], scope)
+    s = scope["schedule"](scope["fn"])
+    number = int(re.match(r"# case 0:(\d+)", reproducers[0])[1])
+    case = new_case(0, number, ("legal",), only_gpu=False, draw=0)
+    assert len(s.trace.steps) < len(add_schedule(case, case.sample.function()).trace.steps)
+    tex.build(s, target="sim")(*scope["arrays"])
+    monkeypatch.setattr(pipeline, "PASSES", (*pipeline.PASSES, without_guards))
+    with pytest.raises(tex.KernelFault):
+        tex.build(s, target="sim")(*scope["arrays"])
+
+
+def command(*arguments):
+    return subprocess.run(
+        [sys.executable, "-m", "fuzzing", *arguments],
+        cwd=Path(__file__).parents[2],
+        capture_output=True,
+        text=True,
+    )
+
+
+def test_the_counts_do_not_depend_on_the_jobs():
+    one, two = (command("--count", "8", "--targets", "sim", "--jobs", n) for n in "12")
+    assert one.returncode == two.returncode == 0
+    assert "schedules: 8\nfailures: 0\n" in one.stdout
+    assert one.stdout == two.stdout
+
+
+def test_wrong_usage():
+    done = command("--count", "-3")
+    assert done.returncode == 2
+    assert "expected 0 or more" in done.stderr

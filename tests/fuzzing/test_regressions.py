@@ -1,0 +1,56 @@
+"""Faults that the fuzzer has found, each in its smallest form."""
+
+import pytest
+
+import tex
+from support.schedules import bind, check, normal, scheduled
+from tex import te
+
+DOUBLE = "def f(X: f32[N]) -> Y { Y[i] = X[i] * 2 }"
+
+
+def test_a_predicate_can_be_the_first_step_to_name_an_axis():
+    fn, s = scheduled(DOUBLE)
+    s["Y"].set_store_predicate(s["Y"].op.axis[0].var >= 0)
+    scope = {}
+    exec(s.script(), scope)
+    assert str(tex.lower(scope["schedule"](fn))) == str(tex.lower(s))
+    assert (tex.build(s)(normal(5)) == normal(5) * 2).all()
+
+
+def test_a_variable_from_elsewhere_is_refused_at_its_step():
+    _, s = scheduled(DOUBLE)
+    with pytest.raises(tex.ScheduleError, match="stranger is no size, axis or thread") as caught:
+        s["Y"].set_store_predicate(te.var("stranger") < 3)
+    assert "stranger" in caught.value.span.text
+    assert not s.trace.steps
+
+
+def test_a_bound_on_a_size_survives_an_assumed_divisor(gpu_run):
+    _, s = scheduled("def f(X: f32[N]) -> Y { T[i < (N + 1) // 2] = X[2 * i]; Y = sum[i](T[i]) }")
+    s.assume(s.size("N") <= 20, s.size("N") % 3 == 0)
+    block = s["Y"].fuse()
+    bind(s["Y"], bx=block)
+    s["T"].compute_at(s["Y"], block)
+    check(gpu_run, s, normal(9))
+
+
+def test_a_full_tile_does_not_part_the_threads_of_a_shuffle(gpu_run):
+    _, s = scheduled(
+        "def f(X: f32[37, 32]) -> Y { T[i] = sum[k](X[i, k]); Y[j < 37] = T[0] + X[j, 0] }"
+    )
+    thread, inner = s["Y"].split(s["Y"].op.axis[0], factor=4)
+    bind(s["Y"], tx=thread)
+    s["Y"].unroll(inner)
+    s["T"].compute_at(s["Y"], inner)
+    bind(s["T"], tx=s["T"].op.reduce_axis[0])
+    check(gpu_run, s, normal(37, 32))
+
+
+def test_a_tile_that_would_reorder_a_scan_leaves_no_split_behind():
+    _, s = scheduled("def f(X: f32[8]) -> Y { Y[i] = cumsum[i](X[i]) }")
+    halves = s["Y"].split(s["Y"].op.axis[0], factor=4)
+    before = str(s)
+    with pytest.raises(tex.ScheduleError, match="tile on stage Y: a scan has to run"):
+        s["Y"].tile(*halves, 2, 2)
+    assert str(s) == before
