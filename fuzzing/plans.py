@@ -12,7 +12,7 @@ from fuzzing.steps import FACTORS, SCOPES, computed_stages
 from tex import te
 from tex.arith.analyzer import Analyzer
 from tex.ir.visit import loads_in
-from tex.lowering.inlining import definitions_of
+from tex.schedule.inlining import definitions_of
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis

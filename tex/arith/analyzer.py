@@ -234,6 +234,7 @@ def _is_equation(expr: Expr) -> bool:
 
 
 def _add_equation(facts: Facts, gap: Poly) -> None:
+    gap = gap.split((), math.gcd(*gap.terms.values()))[0]
     atom = facts.innermost(gap)
     factor, rest = gap.split((atom,))
     facts.add_nonnegative(gap)

@@ -60,6 +60,10 @@ class Divider:
             whole, rest = whole + carried, rest - carried * constant
         if not rest:
             return whole, rest
+        if constant is not None:
+            least, most = self._facts.interval(rest)
+            if most - least < constant and (carry := int(least // constant)) == most // constant:
+                return whole + carry, rest - carry * constant
         for carry in (0, -1, 1):
             if self._facts.within(rest - divisor * carry, divisor):
                 return whole + carry, rest - divisor * carry

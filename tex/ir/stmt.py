@@ -13,6 +13,8 @@ from tex.errors import Span
 from tex.ir.expr import Buffer, Expr, Load, Var
 
 LoopKind = Literal["serial", "unrolled", "vectorized", "parallel"]
+# The key of an `Attribute` on a block index: that many neighbours along it form a cluster.
+CLUSTER_EXTENT = "cluster_extent"
 
 
 @dataclass(frozen=True, eq=False)

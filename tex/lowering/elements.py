@@ -21,13 +21,15 @@ from tex.tensor.tensor import Tensor
 class Kernel:
     """What the stages of one kernel have in common. `launch` is empty on a CPU.
 
-    `fills` have to be done before it starts.
+    `fills` have to be done before it starts. Blocks that differ in one of `clusters` form one.
     """
 
     launch: Mapping[Var, Expr]
     memory: GlobalMemory
     base: Analyzer
+    most_cluster_blocks: int
     fills: list[Fill] = field(default_factory=list)
+    clusters: set[Var] = field(default_factory=set)
 
 
 @dataclass(frozen=True)

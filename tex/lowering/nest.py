@@ -336,10 +336,10 @@ class Nest:
                 )
             self.loops[depth] = replace(own, identity=theirs.identity)
 
-    def check_uniform(self, index: Var) -> None:
+    def check_uniform(self, index: Var, depth: int) -> None:
         """Threads that exchange values have to go through the loops around that together."""
         axis = next(axis for axis, var in self.stage.hardware.items() if var is index)
-        for loop in (*self.around.loops, *self.loops[: self.reduction_depth]):
+        for loop in (*self.around.loops, *self.loops[:depth]):
             if not loop.extent.variables.isdisjoint(THREAD_INDICES):
                 raise self.stage.late_refusal(
                     "bind",

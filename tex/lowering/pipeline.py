@@ -13,9 +13,9 @@ from tex.lowering.divisions import lower_divisions
 from tex.lowering.flat_indices import flatten_indices, marked_as_subscripted
 from tex.lowering.full_tiles import separate_full_tiles
 from tex.lowering.guards import hoist_guards
-from tex.lowering.inlining import definitions_of
 from tex.lowering.memory import GlobalMemory
 from tex.lowering.placement import place_stages
+from tex.lowering.reciprocals import multiply_by_reciprocals
 from tex.lowering.root_stages import write_root_stages
 from tex.lowering.scopes import analyzer_for
 from tex.lowering.shared_indices import share_indices
@@ -23,6 +23,7 @@ from tex.lowering.shared_reuse import reuse_shared_memory
 from tex.lowering.shared_values import share_values
 from tex.lowering.simplification import simplify
 from tex.lowering.vectors import vectorize
+from tex.schedule.inlining import definitions_of
 from tex.schedule.schedule import Schedule
 from tex.target import Target
 from tex.tensor.program import Program
@@ -35,6 +36,7 @@ PASSES: tuple[Callable[[LoopFunction], LoopFunction], ...] = (
     simplify,
     hoist_guards,
     separate_full_tiles,
+    multiply_by_reciprocals,
     vectorize,
     lower_divisions,
     share_indices,

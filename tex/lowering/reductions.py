@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import BLOCK_INDICES, THREAD_INDICES, Address, Call, Load, equal
 from tex.ir.stmt import Evaluate, Stmt
+from tex.lowering.clusters import fold_across_cluster
 from tex.lowering.elements import Elements, Fill, Parts
 from tex.lowering.nest import Loop
 from tex.lowering.running_values import RunningValues, allocations
@@ -56,6 +57,9 @@ def _combined(
     firsts = [*elements.guards, *(equal(var, 0) for var in threads)]
     wanted = firsts if blocks else elements.store_guards
     exchange, last_fold = fold_across_threads(values, sums, spread, threads)
+    if blocks and elements.nest.stage.block_combiner == "cluster":
+        exchange += fold_across_cluster(values, sums, spread, threads, blocks, last_fold)
+        blocks, last_fold, wanted = [], [], elements.store_guards
     if blocks:
         finish = [_atomic(values, sums, blocks[0])]
     else:
@@ -74,9 +78,7 @@ def _atomic(values: RunningValues, sums: list[Load], loop: Loop) -> Stmt:
     two_kernels = "rfactor that axis, so that a second kernel folds the blocks' results"
     if not stage.block_combiner:
         reason = f"{where}, but blocks cannot wait for each other"
-        raise stage.late_refusal(
-            "bind", loop.axis, reason, f'{two_kernels}; or combine_blocks("atomic")'
-        )
+        raise stage.late_refusal("bind", loop.axis, reason, f"{two_kernels}; or use combine_blocks")
     start = values.reduction.init or reducer.identity
     if nest.around.loops or stage.site is not None:
         reason = "the stage is computed inside another loop"

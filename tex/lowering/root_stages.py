@@ -2,11 +2,21 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
+from dataclasses import replace
 
 from tex.arith.analyzer import Analyzer
 from tex.ir.expr import ONE, ZERO, Expr, Var, apply
-from tex.ir.stmt import Allocate, Body, Produce, Stmt, ThreadExtent
+from tex.ir.stmt import (
+    CLUSTER_EXTENT,
+    Allocate,
+    Attribute,
+    Barrier,
+    Body,
+    Produce,
+    Stmt,
+    ThreadExtent,
+)
 from tex.lowering.device_limits import check_kernel
 from tex.lowering.elements import Kernel
 from tex.lowering.fills import write_fills
@@ -54,11 +64,14 @@ class _RootWriter:
         if self._target is not None:
             members = [member for root in roots for member in root.family()]
             check_kernel(members, launch, self._target)
-        return Kernel(launch, self._memory, self._base)
+        return Kernel(
+            launch, self._memory, self._base, (self._target or Target("cuda")).limits.cluster_blocks
+        )
 
     def alone(self, root: Placed) -> list[Stmt]:
         kernel = self._kernel([root])
-        stage = _produce(root, kernel, _launching(kernel.launch))
+        stage = _produce(root, kernel)
+        stage = replace(stage, body=_launching(kernel, stage.body))
         return [*write_fills(root.nest.stage.name, kernel.fills), stage]
 
     def recurrence(self, stage: StageState, op: RecurrenceOp) -> Produce:
@@ -79,16 +92,19 @@ class _RootWriter:
             raise stage.late_refusal("env_threads", None, "blocks cannot combine within one kernel")
         waits = bool(launch) and threads_exchange(stage, op, parts, launch)
         body = over_time(placement.times[stage], first, cell, waits)
-        return Produce(stage.name, (*_launching(launch), *body), origin=op.span)
+        return Produce(stage.name, _launching(kernel, body) if kernel else body, origin=op.span)
 
 
-def _launching(launch: Mapping[Var, Expr]) -> Body:
-    return tuple(ThreadExtent(var, extent) for var, extent in launch.items())
+def _launching(kernel: Kernel, body: Body) -> Body:
+    start: list[Stmt] = [ThreadExtent(var, extent) for var, extent in kernel.launch.items()]
+    start += [Attribute(var.name, CLUSTER_EXTENT, kernel.launch[var]) for var in kernel.clusters]
+    # A block must not end while another can still read its shared memory.
+    return (*start, *body, *([Barrier("cluster")] if kernel.clusters else []))
 
 
-def _produce(root: Placed, kernel: Kernel, start: Body = ()) -> Produce:
+def _produce(root: Placed, kernel: Kernel) -> Produce:
     stage = root.nest.stage
-    return Produce(stage.name, (*start, *write_stage(root, kernel)), origin=stage.op.span)
+    return Produce(stage.name, write_stage(root, kernel), origin=stage.op.span)
 
 
 def _launch_extents(roots: Sequence[Placed], base: Analyzer) -> dict[Var, Expr]:

@@ -65,6 +65,12 @@ def team_of(values: RunningValues, indices: Sequence[Var]) -> Team:
     )
 
 
+def lane_in_warp(values: RunningValues) -> Expr:
+    launch = values.elements.kernel.launch
+    block = [var for var in reversed(THREAD_INDICES) if var in launch]
+    return flatten(block, [launch[var] for var in block]) % WARP_SIZE
+
+
 def fold_across_threads(
     values: RunningValues, sums: list[Load], spread: list[Loop], indices: Sequence[Var]
 ) -> tuple[list[Stmt], list[Stmt]]:
@@ -72,7 +78,7 @@ def fold_across_threads(
     if not indices:
         return [], []
     elements, team = values.elements, team_of(values, indices)
-    elements.nest.check_uniform(indices[0])
+    elements.nest.check_uniform(indices[0], elements.nest.reduction_depth)
     # No thread may skip an exchange, so these loops must not be split into lanes and a tail.
     exchange = list(elements.around(unrolled(spread), butterfly(values, sums, team.lanes)))
     if team.members is ONE:

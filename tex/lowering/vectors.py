@@ -8,15 +8,17 @@ from dataclasses import replace
 from tex.arith.analyzer import Analyzer
 from tex.arith.polynomial import Poly
 from tex.ir.dtypes import size_in_bytes
-from tex.ir.expr import FALSE, TRUE, ZERO, Buffer, Const, Expr, Load, Var, equal
+from tex.ir.expr import FALSE, TRUE, ZERO, Buffer, Call, Const, Expr, Load, Op, Var, equal
 from tex.ir.function import LoopFunction
 from tex.ir.stmt import Allocate, Body, For, If, Let, Produce, Stmt, Store, VectorCopy
 from tex.ir.visit import (
     loads_in,
     map_bodies,
     map_expressions,
+    post_order,
     reads_of,
     replace_loads,
+    rewrite,
     substitute,
     walk,
     writes_of,
@@ -25,6 +27,8 @@ from tex.lowering.guards import guarded
 from tex.lowering.scopes import ScopedRewriter, in_kernel
 from tex.target import VECTOR_BYTES
 from tex.tensor.accesses import guarded_loads
+
+_MOST_CHOICES = 2
 
 
 def vectorize(function: LoopFunction) -> LoopFunction:
@@ -44,7 +48,7 @@ class _Vectorizer(ScopedRewriter):
                 # The lanes are independent, so they can go innermost.
                 sunk = replace(inner, body=(replace(stmt, body=inner.body),))
                 return self.statement(sunk, analyzer)
-        if (pieces := _unswitched(stmt)) is not None:
+        if (pieces := _unswitched(stmt) or _without_common_choice(stmt)) is not None:
             return self.body(pieces, analyzer)
         (loop,) = super().statement(stmt, analyzer)
         assert isinstance(loop, For)
@@ -75,6 +79,30 @@ def _unswitched(loop: For) -> Body | None:
         map_bodies(stmt, looped) if is_common(stmt) else replace(loop, body=(stmt,))
         for stmt in loop.body
     )
+
+
+def _without_common_choice(loop: For) -> Body | None:
+    """Two loops, where all lanes pass or fail the test of a subscript from data together."""
+    match loop.body:
+        case (Store(target, value) as store,):
+            checks = [
+                node
+                for node in post_order([value], lambda e: not e.pure and not _is_lazy(e))
+                if _is_lazy(node) and isinstance(node.args[-1], Call)
+            ]
+            test = checks[0].args[0] if 0 < len(checks) <= _MOST_CHOICES else None
+            if test is None or loop.var in test.variables:
+                return None
+            if any(load.buffer is target.buffer for load in loads_in([test])):
+                return None
+            chosen = rewrite(value, lambda node: node, done={checks[0]: checks[0].args[1]})
+            passing = replace(loop, body=(replace(store, value=chosen),))
+            return (If(test, (passing,), (replace(loop, kind="unrolled"),), origin=store.origin),)
+    return None
+
+
+def _is_lazy(node: Expr) -> bool:
+    return isinstance(node, Op) and node.name in ("select", "and", "or")
 
 
 def _certain(body: Body) -> Iterator[Stmt]:
@@ -178,7 +206,12 @@ class _Lanes:
 
     def _is_outside(self, expr: Expr) -> bool:
         inner = {stmt.var for stmt in self._statements if isinstance(stmt, For | Let)}
-        return expr.pure and expr.variables.isdisjoint({self._loop.var, *inner})
+        written = {place.buffer for stmt in self._statements for place in writes_of(stmt)}
+        nodes = list(post_order([expr], lambda node: not node.pure))
+        steady = not any(
+            isinstance(n, Call) or (isinstance(n, Load) and n.buffer in written) for n in nodes
+        )
+        return steady and expr.variables.isdisjoint({self._loop.var, *inner})
 
     def _start(self, place: Load) -> Expr | None:
         """The offset of lane 0, if the lanes are neighbours in memory."""

@@ -91,9 +91,12 @@ class StageGraph:
             self._tensors.get(key, stage.tensors[0]) if isinstance(key, str) else stage.tensors[0]
         )
 
-    def stage_read_by(self, load: Load) -> Stage:
+    def tensor_read_by(self, load: Load) -> Tensor:
         assert isinstance(load.buffer, Tensor)
-        return self[load.buffer]
+        return load.buffer
+
+    def stage_read_by(self, load: Load) -> Stage:
+        return self[self.tensor_read_by(load)]
 
     def definition(self, stage: Stage) -> Definition:
         """What a computed stage evaluates, after the steps so far."""

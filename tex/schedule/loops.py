@@ -136,7 +136,7 @@ class LoopSteps(StageState):
             )
         if ivar.kind == "reduce" and not is_virtual(thread_ivar):
             self.check_rearranging("bind", ivar, regroups=True)
-        else:
+        elif is_virtual(thread_ivar):
             self._check_independent("bind", ivar)
         for other, thread in self.bindings.items():
             if thread.index is thread_ivar.index and not is_virtual(thread):
@@ -175,9 +175,9 @@ class LoopSteps(StageState):
         if self.kinds.get(self.leaves[self.leaf_position(step, axis)]) != kind:
             self._check_unmarked(step, axis)
         # A GPU's lanes are only wide loads, followed by the steps in their order.
-        if kind == "parallel" or (kind == "vectorized" and axis.kind != "reduce"):
+        if kind == "parallel":
             self._check_independent(step, axis)
-        elif kind == "vectorized":
+        elif kind == "vectorized" and axis.kind == "reduce":
             self.check_rearranging(step, axis, regroups=False)
         self.kinds[axis] = kind
         self.note(step, axis)

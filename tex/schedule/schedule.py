@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import cast
 
 from tex.arith.analyzer import Analyzer
@@ -10,9 +10,10 @@ from tex.errors import ScheduleError, caller_span
 from tex.ir.dtypes import BOOL
 from tex.ir.expr import FALSE, Expr, Load, all_of
 from tex.ir.printer import format_expr
-from tex.ir.visit import replace_loads
+from tex.ir.visit import replace_loads, substitute
 from tex.schedule.derived_stages import copy_of, factored, written_through
 from tex.schedule.display import format_stages
+from tex.schedule.exponentials import find_peak, merged
 from tex.schedule.graph import StageGraph, StageKey
 from tex.schedule.groups import Group
 from tex.schedule.stage import Stage
@@ -115,27 +116,13 @@ class Schedule(StageGraph):
         """
         source, cached = self[tensor], self.tensor(tensor)
         memory = source.checked_scope("cache_read", scope)
-        stages = [self[reader] for reader in _listed(readers)]
-        for reader in stages:
-            if not isinstance(reader.op, ComputeOp) or cached not in self.definition(reader).inputs:
-                actual = [each.name for each in self.stages if cached in self.inputs(each)]
-                raise source.refusal(
-                    "cache_read",
-                    f"{reader.name} has no formula that reads {cached.name}",
-                    f"it is read by {', '.join(actual) or 'no stage'}",
-                )
+        stages = self._readers_of("cache_read", cached, readers)
         op = copy_of(cached, f"{self._tensor_names[cached]}.{scope}", source)
         cache = self._insert(op, self.stages.index(source) + 1)
         cache.scope = memory
         cache.note("set_scope")
 
-        def redirected(load: Load) -> Expr:
-            return Load(op.outputs[0], load.args) if load.buffer is cached else load
-
-        for reader in stages:
-            reader.definition = self.definition(reader).mapped(
-                lambda e: replace_loads(e, redirected)
-            )
+        self._redirect(stages, cached, lambda place: Load(op.outputs[0], place))
         return op.outputs[0]
 
     @primitive
@@ -207,6 +194,71 @@ class Schedule(StageGraph):
                 reached.add(stage)
         members = (needed & reached) - (set() if include_inputs else sources)
         return Group([s for s in self.stages if s in members and isinstance(s.op, ComputeOp)])
+
+    @primitive
+    def inline_into(self, tensor: StageKey, readers: StageKey | Sequence[StageKey]) -> None:
+        """Gives `readers` the formula of `tensor`. Other stages, and the caller, still read it.
+
+        B[i] = A[i] + 1;  C[i] = B[i] * 2   ->   B[i] = A[i] + 1;  C[i] = (A[i] + 1) * 2
+        """
+        source, read = self[tensor], self.tensor(tensor)
+        definition = self.definition(source) if isinstance(source.op, ComputeOp) else None
+        if definition is None or definition.reduction or definition.scatter:
+            raise source.refusal("inline_into", "only a plain formula can be inlined")
+        formula, axes = (
+            definition.formulas[read.value_index],
+            [a.index for a in source.spatial_axes],
+        )
+        stages = self._readers_of("inline_into", read, readers)
+        self._redirect(
+            stages, read, lambda at: substitute(formula, dict(zip(axes, at, strict=True)))
+        )
+
+    @primitive
+    def merge_exponentials(self, tensor: StageKey) -> None:
+        """Finds a maximum and its sum of exponentials in one pass, rescaling the sum as it goes.
+
+        The new stage is `S.online`; the two old ones become formulas, and their loops start afresh.
+
+        P = max[k](X[k]);  S = sum[k](exp(X[k] - P))   ->   (P, S) = one reduction over k
+        """
+        total = self[tensor]
+        self._check_rewritable("merge_exponentials", total)
+        if (peak := find_peak(self, total, self._analyzer())) is None:
+            raise total.refusal(
+                "merge_exponentials",
+                "it is not sum[k](exp(x - peak)) with peak = max[k](x), and with no loop split yet",
+                "inline the stages in between first",
+            )
+        self._check_rewritable("merge_exponentials", peak)
+        both, greatest, rest = merged(self, total, peak)
+        self._split_off(peak, both, greatest)
+        self._redefine(total, rest)
+
+    def _readers_of(
+        self, step: str, cached: Tensor, readers: StageKey | Sequence[StageKey]
+    ) -> list[Stage]:
+        stages = [self[reader] for reader in _listed(readers)]
+        for reader in stages:
+            if not isinstance(reader.op, ComputeOp) or cached not in self.definition(reader).inputs:
+                actual = [each.name for each in self.stages if cached in self.inputs(each)]
+                raise self[cached].refusal(
+                    step,
+                    f"{reader.name} has no formula that reads {cached.name}",
+                    f"it is read by {', '.join(actual) or 'no stage'}",
+                )
+        return stages
+
+    def _redirect(
+        self, readers: Sequence[Stage], tensor: Tensor, value: Callable[[tuple[Expr, ...]], Expr]
+    ) -> None:
+        def redirected(load: Load) -> Expr:
+            return value(load.args) if load.buffer is tensor else load
+
+        for reader in readers:
+            reader.definition = self.definition(reader).mapped(
+                lambda e: replace_loads(e, redirected)
+            )
 
     def _split_off(self, stage: Stage, first: ComputeOp, rest: ComputeOp) -> Stage:
         added = self._insert(first, self.stages.index(stage))

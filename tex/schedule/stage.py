@@ -14,7 +14,7 @@ from tex.tensor.recurrence import RecurrenceOp
 from tex.tensor.values import Operand, as_expr
 
 _SCOPES = {"global": "global", "shared": "shared", "shared.dyn": "shared", "local": "local"}
-_BLOCK_COMBINERS = ("atomic",)
+_BLOCK_COMBINERS = ("atomic", "cluster")
 
 
 class Stage(CodeSteps):
@@ -166,6 +166,7 @@ class Stage(CodeSteps):
 
         "atomic": into the result itself, which a kernel before has started. The order of a
         floating-point sum then differs from run to run. For a fixed order, use `rfactor`.
+        "cluster": through each other's shared memory. Every block then has the result.
         """
         if not any(axis.kind == "reduce" for axis in self.root_axes):
             raise self.refusal("combine_blocks", "it has no reduce axis")
@@ -174,6 +175,17 @@ class Stage(CodeSteps):
             raise self.refusal("combine_blocks", f"there is no method {method!r}", hint)
         self.block_combiner = method
         self.note("combine_blocks")
+
+    @primitive
+    def privatize(self) -> None:
+        """Lets each block of an update collect in shared memory, and hand on its sums at the end.
+
+        H[bin[i]] += 1   ->   H.private[bin[i]] += 1;  then  H[b] += H.private[b]
+        """
+        if not isinstance(self.op, UpdateOp) or self.op.mode == "set":
+            raise self.refusal("privatize", "it is no update with +=, max= or min=")
+        self.privatized = True
+        self.note("privatize")
 
     def checked_scope(self, step: str, scope: object) -> str:
         if not isinstance(scope, str) or scope not in _SCOPES:

@@ -60,6 +60,7 @@ class StageState:
         self.recomputed = False
         self.scope = ""
         self.double_buffered = False
+        self.privatized = False
         self.store_predicate: Expr | None = None
         # The dimensions of its buffer, slowest first; empty for C order.
         self.dimension_order: tuple[int, ...] = ()

@@ -1,0 +1,130 @@
+"""Chooses the kernels of a program on a GPU, and gives each to the schedule of its style."""
+
+from __future__ import annotations
+
+from functools import partial
+
+from tex.auto import columns, rewrites, rows
+from tex.auto.access_patterns import Style, style_of
+from tex.auto.dataflow import Dataflow, Node
+from tex.auto.grouping import Group, Member, grouped, seeded
+from tex.auto.lone_stages import schedule_alone
+from tex.auto.pointwise import schedule_pointwise
+from tex.auto.scans import schedule_compaction, schedule_scan
+from tex.auto.shapes import Shapes
+from tex.auto.windows import schedule_window
+from tex.schedule.exponentials import find_peak
+from tex.schedule.schedule import Schedule
+from tex.schedule.stage import Stage
+from tex.tensor.operations import UpdateOp
+
+_MOST_ROUNDS = 4
+
+
+def schedule_for_gpu(s: Schedule, shapes: Shapes) -> None:
+    flow = Dataflow(s, shapes)
+    if rewrites.split_grouped_axes(flow, shapes) | _merge_exponentials(flow, shapes):
+        flow = Dataflow(s, shapes)
+    done: set[Stage] = set()
+    for node in flow.nodes.values():
+        if isinstance(node.stage.op, UpdateOp):
+            done.update(each.stage for each in schedule_compaction(node, flow, shapes))
+    groups = _kernels(flow, shapes, done)
+    factored: set[Stage] = set()
+    for _ in range(_MOST_ROUNDS):
+        steps = len(s.trace.steps), len(s.stages)
+        for group in groups:
+            _rewrite(group, flow, shapes, factored)
+        if steps == (len(s.trace.steps), len(s.stages)):
+            break
+        flow = Dataflow(s, shapes)
+        groups = _kernels(flow, shapes, done)
+    left = _schedule_all(groups, flow, shapes)
+    if left:
+        flow = Dataflow(s, shapes, only=left)
+        _schedule_all(_kernels(flow, shapes, done), flow, shapes)
+
+
+def _kernels(flow: Dataflow, shapes: Shapes, done: set[Stage]) -> list[Group]:
+    def style(node: Node) -> Style:
+        return Style.ALONE if node.stage in done else style_of(node, shapes)
+
+    groups = grouped(flow, shapes, style, partial(_admits, shapes))
+    return [group for group in groups if group.seed.stage not in done]
+
+
+def _admits(shapes: Shapes, group: Group, member: Member) -> bool:
+    if group.style is Style.POINTWISE:
+        return member.node.is_formula
+    if group.style is Style.ROWS and rows.can_be_resident(group, shapes):
+        return not member.folds_rows or rows.can_fold_rows(group, shapes)
+    if not member.inner:
+        # A formula that follows the reductions, for the same rows.
+        return not group.readers_of(member)
+    dependent = group.readers_of(member) or any(n in member.node.producers for n in group.nodes)
+    return member.folds_inner and not dependent and group.style is not Style.WINDOW
+
+
+def _merge_exponentials(flow: Dataflow, shapes: Shapes) -> bool:
+    """A softmax that cannot keep its row finds the maximum and the sum in one pass."""
+    s, merged = flow.schedule, False
+    for node in flow.nodes.values():
+        style = style_of(node, shapes) if node.regroups and not node.is_pinned else None
+        if style not in (Style.ROWS, Style.COLUMNS):
+            continue
+        group = seeded(node, style, shapes)
+        if style is Style.ROWS and rows.can_be_resident(group, shapes):
+            continue
+        if (peak := find_peak(s, node.stage, shapes.analyzer)) is not None:
+            s.merge_exponentials(node.stage)
+            for stage in (peak, node.stage):
+                if not stage.is_output:
+                    stage.compute_inline()
+            merged = True
+    return merged
+
+
+def _rewrite(group: Group, flow: Dataflow, shapes: Shapes, factored: set[Stage]) -> None:
+    folding = [member for member in group.members if member.folds_inner]
+    fresh = bool(folding) and not any(m.stage in factored or m.node.is_pinned for m in folding)
+    along = group.style is Style.ROWS and not group.has_passes
+    if fresh and along and rows.needs_pieces(group, shapes):
+        cut = partial(rewrites.factor, length=rows.PIECE)
+    elif (
+        fresh
+        and group.style is Style.COLUMNS
+        and (parts := columns.strips_needed(group, shapes)) > 1
+    ):
+        cut = partial(rewrites.factor, parts=parts)
+    else:
+        for member in rewrites.kept_for_others(group):
+            rewrites.store_beside(member, group, flow)
+        return
+    for member in folding:
+        cut(member, flow)
+        stages = flow.schedule.stages
+        factored.update((member.stage, stages[stages.index(member.stage) - 1]))
+
+
+def _schedule_all(groups: list[Group], flow: Dataflow, shapes: Shapes) -> list[Stage]:
+    """Gives the stages that came out of that, and still need a schedule."""
+    left: list[Stage] = []
+    for whole in groups:
+        parts = [whole]
+        if rewrites.kept_for_others(whole):
+            parts = [seeded(node, style_of(node, shapes), shapes) for node in whole.nodes]
+        for group in parts:
+            match group.style:
+                case Style.POINTWISE:
+                    schedule_pointwise(group, flow, shapes)
+                case Style.ROWS:
+                    left += rows.schedule_rows(group, flow, shapes)
+                case Style.COLUMNS:
+                    columns.schedule_columns(group, shapes)
+                case Style.WINDOW:
+                    schedule_window(group, flow, shapes)
+                case Style.ALONE if group.seed.node.of_kind("scan"):
+                    schedule_scan(group.seed.node, shapes)
+                case Style.ALONE:
+                    schedule_alone(group.seed.node, shapes)
+    return left

@@ -1,0 +1,110 @@
+"""Formulas: one flat loop of vectors, or tiles where an input runs another way than the output."""
+
+from __future__ import annotations
+
+from tex.auto.access_patterns import fastest_axis, heaviest
+from tex.auto.dataflow import Dataflow
+from tex.auto.grouping import Group, Member
+from tex.auto.shapes import Shapes, lanes_for
+from tex.auto.steps import (
+    THREADS,
+    arrange,
+    bind,
+    cached,
+    fused,
+    join,
+    on_grid,
+    on_threads,
+    vectorized,
+    widest_lanes,
+)
+from tex.ir.expr import Load
+from tex.schedule.stage import Stage
+from tex.tensor.axis import Axis
+from tex.tensor.tensor import Tensor
+
+_TILE = 64
+_SHORTEST_TRANSPOSED = 16
+_MOST_TILES = 2
+
+
+def schedule_pointwise(group: Group, flow: Dataflow, shapes: Shapes) -> None:
+    lanes, frame = widest_lanes(group, shapes), group.frame
+    if (crossing := _crossing(group, shapes)) is not None:
+        _transposing(group, flow, shapes, *crossing)
+        return
+    if len(frame) > 1:
+        # Then no vector crosses a row, and its lanes share what is broadcast.
+        shapes.divisor(frame[-1].extent, lanes)
+    sites: dict[Member, Axis] = {}
+    for member in group.sinks:
+        arrange(member.stage, member.inner)
+        rest, lane = vectorized(
+            member.stage, fused(member.stage, member.inner), lanes if frame else 1
+        )
+        thread = on_grid(member.stage, rest)
+        sites[member] = lane[0] if lane else thread
+    join(group, sites)
+
+
+def _crossing(group: Group, shapes: Shapes) -> tuple[int, list[Load]] | None:
+    """An axis along which large inputs run, though the output does not; and those inputs."""
+    node, frame = group.seed.node, group.frame
+    found: dict[int, list[Load]] = {}
+    for load in heaviest([*node.loads, *node.stores], node, shapes):
+        axis = fastest_axis(load, node, shapes)
+        plain = len(set(load.args)) == len(load.args) and set(load.args) <= {a.index for a in frame}
+        if axis is None or axis is frame[-1] or not plain or frame[-1].index not in load.args:
+            continue
+        long = min(shapes.value(each.extent) for each in (axis, frame[-1])) >= _SHORTEST_TRANSPOSED
+        if long and load in node.loads and len(group.accesses[load.buffer]) == 1:
+            found.setdefault(frame.index(axis), []).append(load)
+    if not found or len(group.members) > 1:
+        return None
+    position = max(found, key=lambda each: len(found[each]))
+    return position, found[position][:_MOST_TILES]
+
+
+def _transposing(
+    group: Group, flow: Dataflow, shapes: Shapes, position: int, loads: list[Load]
+) -> None:
+    stage, frame = group.seed.stage, group.frame
+    y, x = frame[position], frame[-1]
+    lanes = min(4, lanes_for(load.dtype for load in loads))
+    in_registers = lanes > 1 and all(shapes.divisor(a.extent, lanes) == lanes for a in (y, x))
+    others = [axis for axis in frame[:-1] if axis is not y]
+    arrange(stage, [*others, y, x])
+    block_y, block_x, tile_y, tile_x = stage.tile(y, x, _TILE, _TILE)
+    site = stage.fuse(*others, block_y, block_x)
+    bind(stage, site, "blockIdx.x")
+    if in_registers:
+        site = _square_for_each_thread(stage, tile_y, tile_x, lanes)
+    else:
+        stage.unroll(on_threads(stage, stage.fuse(tile_y, tile_x), THREADS)[0])
+    for load in loads:
+        assert isinstance(load.buffer, Tensor)
+        copy = cached(flow, load.buffer, "local" if in_registers else "shared", group.members)
+        if copy is None:
+            continue
+        copy.compute_at(stage, site)
+        slow, fast = (copy.spatial_axes[load.args.index(axis.index)] for axis in (x, y))
+        order = [*(a for a in copy.spatial_axes if a is not slow and a is not fast), slow, fast]
+        arrange(copy, order)
+        copy.storage_order(*order)
+        if in_registers:
+            copy.unroll(slow)
+            copy.vectorize(fast)
+        else:
+            # An odd stride puts a column of the tile into different banks.
+            copy.storage_align(slow, 2, 1)
+            copy.unroll(on_threads(copy, copy.fuse(slow, fast), THREADS)[0])
+
+
+def _square_for_each_thread(stage: Stage, y: Axis, x: Axis, lanes: int) -> Axis:
+    """A thread reads rows of its square and writes columns. A warp has 4 by 8 squares."""
+    squares_y, squares_x, row, lane = stage.tile(y, x, lanes, lanes)
+    thread = stage.fuse(*stage.tile(squares_y, squares_x, 4, 8))
+    bind(stage, thread, "threadIdx.x")
+    stage.unroll(row)
+    stage.vectorize(lane)
+    return thread

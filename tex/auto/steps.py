@@ -1,0 +1,89 @@
+"""Runs of primitives that several kinds of schedule take."""
+
+from __future__ import annotations
+
+from collections.abc import Sequence
+
+from tex.auto.access_patterns import heaviest
+from tex.auto.dataflow import Dataflow
+from tex.auto.grouping import Group, Member
+from tex.auto.shapes import Shapes, lanes_for
+from tex.schedule.stage import Stage
+from tex.schedule.threads import thread_axis
+from tex.tensor.axis import Axis
+from tex.tensor.tensor import Tensor
+
+THREADS = 256
+
+
+def bind(stage: Stage, axis: Axis, tag: str) -> None:
+    stage.bind(axis, thread_axis(tag))
+
+
+def arrange(stage: Stage, axes: Sequence[Axis]) -> None:
+    """Reorders, unless the loops are in this order already."""
+    named = set(axes)
+    if [leaf for leaf in stage.leaves if leaf in named] != list(axes):
+        stage.reorder(*axes)
+
+
+def fused(stage: Stage, axes: Sequence[Axis]) -> Axis:
+    return axes[0] if len(axes) == 1 else stage.fuse(*axes)
+
+
+def vectorized(stage: Stage, axis: Axis, lanes: int) -> tuple[Axis, list[Axis]]:
+    """The loop over vectors, and the loop over lanes if there is one."""
+    if lanes == 1:
+        return axis, []
+    rest, lane = stage.split(axis, factor=lanes)
+    stage.vectorize(lane)
+    return rest, [lane]
+
+
+def on_threads(
+    stage: Stage, axis: Axis, threads: int, tag: str = "threadIdx.x"
+) -> tuple[Axis, Axis]:
+    rest, thread = stage.split(axis, factor=threads)
+    bind(stage, thread, tag)
+    return rest, thread
+
+
+def unrolled(stage: Stage, axis: Axis, count: int) -> tuple[Axis, list[Axis]]:
+    if count == 1:
+        return axis, []
+    rest, step = stage.split(axis, factor=count)
+    stage.unroll(step)
+    return rest, [step]
+
+
+def on_grid(stage: Stage, axis: Axis) -> Axis:
+    """One thread for each iteration. Gives the threads' loop."""
+    block, thread = on_threads(stage, axis, THREADS)
+    bind(stage, block, "blockIdx.x")
+    return thread
+
+
+def widest_lanes(group: Group, shapes: Shapes) -> int:
+    """Enough lanes that the bulk of the data moves in whole vectors."""
+    node = group.seed.node
+    moved = [*heaviest([*node.loads, *node.stores], node, shapes)]
+    moved += [store for member in group.sinks if member.is_full for store in member.node.stores]
+    return lanes_for(load.dtype for load in moved)
+
+
+def join(group: Group, sites: dict[Member, Axis]) -> tuple[Stage, Axis]:
+    """Makes one kernel of the members that have `sites`, and puts the others in that loop."""
+    leader = next(member for member in reversed(group.members) if member in sites)
+    for member in group.members:
+        if member not in sites:
+            member.stage.compute_at(leader.stage, sites[leader])
+        elif member is not leader:
+            member.stage.compute_with(leader.stage, sites[leader])
+    return leader.stage, sites[leader]
+
+
+def cached(flow: Dataflow, tensor: Tensor, scope: str, members: Sequence[Member]) -> Stage | None:
+    """A copy of `tensor` for these members, unless they read it through a stage of others too."""
+    readers = flow.readers_within(tensor, [member.node for member in members])
+    s = flow.schedule
+    return None if readers is None else s[s.cache_read(tensor, scope, readers)]

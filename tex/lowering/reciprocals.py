@@ -1,0 +1,39 @@
+"""Divides once where a loop divides by one value and rounds each quotient to 16 bits."""
+
+from __future__ import annotations
+
+from collections.abc import Set
+from dataclasses import replace
+
+from tex.ir.dtypes import HALVES
+from tex.ir.expr import Const, Expr, Op, Var, apply, cast, select
+from tex.ir.function import LoopFunction
+from tex.ir.stmt import For, Stmt, Store
+from tex.ir.visit import map_statements
+
+_TINY, _BOOST = 2.0**-100, 2.0**64
+
+
+def multiply_by_reciprocals(function: LoopFunction) -> LoopFunction:
+    """The product is off by two units of float32's last place at most, far below the rounding."""
+
+    def in_loop(loop: Stmt) -> list[Stmt]:
+        if not (isinstance(loop, For) and loop.kind == "vectorized"):
+            return [loop]
+        return [
+            replace(loop, body=map_statements(loop.body, lambda s: [_rewritten(s, {loop.var})]))
+        ]
+
+    return replace(function, body=map_statements(function.body, in_loop))
+
+
+def _rewritten(stmt: Stmt, lanes: Set[Var]) -> Stmt:
+    match stmt:
+        case Store(target, Op("cast", (Op("div", (top, bottom)),))) if (
+            target.dtype in HALVES and bottom.variables.isdisjoint(lanes)
+        ):
+            # The reciprocal of a tiny divisor would overflow, so both sides are scaled first.
+            scale: Expr = select(apply("abs", bottom) < _TINY, Const(_BOOST, bottom.dtype), 1)
+            quotient = top * scale * apply("div", 1, bottom * scale)
+            return replace(stmt, value=cast(quotient, target.dtype))
+    return stmt
