@@ -21,7 +21,9 @@ def as_tuple(results: Tensor | Tensors) -> Tensors:
 
 def expected_outputs(workload: Workload, inputs: Tensors) -> Tensors:
     """The workload computed by PyTorch in float64, where the inputs live."""
-    return as_tuple(workload.peer(*(tensor.double() for tensor in inputs)))
+    return as_tuple(
+        workload.peer(*(each.double() if each.is_floating_point() else each for each in inputs))
+    )
 
 
 def poison(outputs: Tensors) -> None:

@@ -103,3 +103,44 @@ def depthwise3x3(x: Tensor, taps: Tensor) -> Tensor:
 
 def matmul(a: Tensor, b: Tensor) -> Tensor:
     return a @ b
+
+
+def cross_entropy(x: Tensor, label: Tensor) -> Tensor:
+    """The mean over rows."""
+    return functional.nll_loss(x.log_softmax(1), label)
+
+
+def group_norm(x: Tensor, scale: Tensor, shift: Tensor) -> Tensor:
+    """With 32 groups."""
+    return functional.group_norm(x, 32, scale, shift, EPSILON)
+
+
+def batch_norm_statistics(x: Tensor) -> tuple[Tensor, Tensor]:
+    """The mean and the variance of each channel."""
+    variance, mean = torch.var_mean(x, (0, 2, 3), correction=0)
+    return mean, variance
+
+
+def rotary(x: Tensor, cos: Tensor, sin: Tensor) -> Tensor:
+    """Rotary position embedding, on the two halves of each head."""
+    first, second = x.chunk(2, -1)
+    cos, sin = (table.repeat(1, 2)[:, None] for table in (cos, sin))
+    return x * cos + torch.cat((-second, first), -1) * sin
+
+
+def swiglu(x: Tensor) -> Tensor:
+    """The first half of a row gates the second."""
+    gate, value = x.chunk(2, -1)
+    return functional.silu(gate) * value
+
+
+def max_pool(x: Tensor) -> Tensor:
+    """3 by 3, with a stride of 2."""
+    return functional.max_pool2d(x, 3, stride=2, padding=1)
+
+
+def adam(weight: Tensor, gradient: Tensor, first: Tensor, second: Tensor) -> tuple[Tensor, ...]:
+    """The new weights and moments."""
+    first = 0.9 * first + 0.1 * gradient
+    second = 0.999 * second + 0.001 * gradient**2
+    return weight - 0.001 * first / (second.sqrt() + 1e-8), first, second

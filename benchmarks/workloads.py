@@ -65,6 +65,29 @@ def _images_and_taps(normal: Normal, batch: int, channels: int, *image: int) -> 
     return normal(batch, channels, *image), normal(channels, 3, 3)
 
 
+def _logits_and_labels(normal: Normal, rows: int, classes: int) -> Tensors:
+    logits = normal(rows, classes)
+    return logits, (normal(rows).abs() * 1000).long() % classes
+
+
+def _images_and_channels(normal: Normal, batch: int, per_group: int, *image: int) -> Tensors:
+    channels = 32 * per_group
+    return normal(batch, channels, *image), normal(channels), normal(channels)
+
+
+def _heads_and_angles(normal: Normal, batch: int, length: int, heads: int, half: int) -> Tensors:
+    return normal(batch, length, heads, 2 * half), normal(length, half), normal(length, half)
+
+
+def _doubled(dims: int, normal: Normal, *shape: int) -> Tensors:
+    """The last `dims` sizes count pairs."""
+    return (normal(*shape[:-dims], *(2 * size for size in shape[-dims:])),)
+
+
+def _optimizer_state(normal: Normal, count: int) -> Tensors:
+    return normal(count), normal(count), normal(count), normal(count).square()
+
+
 def _factors(normal: Normal, rows: int, columns: int, depth: int) -> Tensors:
     return normal(rows, depth), normal(depth, columns)
 
@@ -133,6 +156,15 @@ GROUPS = {
     "small": [
         Workload("layernorm_bwd_2x32768", peers.layernorm_bwd, (2, 32768), _saved_by_layernorm),
         Workload("valid_counts_small", peers.valid_counts, (1, 15360, 5)),
+    ],
+    "other": [
+        Workload("cross_entropy", peers.cross_entropy, (2048, 32000), _logits_and_labels),
+        Workload("group_norm", peers.group_norm, (64, 8, 64, 64), _images_and_channels),
+        Workload("batch_norm_statistics", peers.batch_norm_statistics, (64, 256, 56, 56)),
+        Workload("rotary_bf16", peers.rotary, (4, 4096, 32, 64), _heads_and_angles, _BF16),
+        Workload("swiglu_bf16", peers.swiglu, (8192, 11008), partial(_doubled, 1), _BF16),
+        Workload("max_pool", peers.max_pool, (64, 64, 56, 56), partial(_doubled, 2)),
+        Workload("adam", peers.adam, (2**24,), _optimizer_state),
     ],
     "matrix": [
         Workload("matmul_f32", peers.matmul, (4096, 4096, 4096), _factors, flops_per_point=2),

@@ -12,6 +12,8 @@ __all__ = ["Target"]
 DEFAULT_ARCH = "sm_90a"
 WARP_SIZE = 32
 VECTOR_BYTES = 16
+# Every GPU that has clusters runs those of this size.
+PORTABLE_CLUSTER_BLOCKS = 8
 
 _KINDS = {"cuda": "cuda", "cpu": "cpu", "c": "cpu", "llvm": "cpu", "sim": "sim"}
 # Shared memory that one block may ask for, in KiB, by compute capability.

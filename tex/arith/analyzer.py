@@ -144,6 +144,9 @@ class Analyzer:
                 return left if name == "min" else right
             if self.facts.nonnegative(left - right):
                 return right if name == "min" else left
+        elif name == "bounded" and node.args[0].dtype == INDEX:
+            if self.facts.within(*map(self.poly, node.args)):
+                return self.poly(node.args[0])
         elif name == "select" and isinstance(condition := self.simplify(node.args[0]), Const):
             return self._polys[node.args[1 if condition is TRUE else 2]]
         atom = self._rebuilt(node)

@@ -49,7 +49,7 @@ def _tile(group: Group, shapes: Shapes) -> _Tile:
         # A small problem needs many narrow blocks to occupy the device.
         width = (8 if results * lanes * length < 8 * _SMALLEST_SPLIT else 32) * max(1, 4 // lanes)
     tallest = (2 * THREADS if width < 32 or width == vectors else THREADS) // width
-    height = clamp(_coarse(length // 4), 1, max(tallest, 1))
+    height = clamp(_coarse(length // 4), 1, clamp(tallest, 1, 32 if width >= 4 else tallest))
     return _Tile(lanes, width, height, clamp(THREADS // 2 // (width * height), 1, 64))
 
 

@@ -42,14 +42,16 @@ def schedule_for_gpu(s: Schedule, shapes: Shapes) -> None:
     left = _schedule_all(groups, flow, shapes)
     if left:
         flow = Dataflow(s, shapes, only=left)
-        _schedule_all(_kernels(flow, shapes, done), flow, shapes)
+        _schedule_all(_kernels(flow, shapes, done, side_by_side=True), flow, shapes)
 
 
-def _kernels(flow: Dataflow, shapes: Shapes, done: set[Stage]) -> list[Group]:
+def _kernels(
+    flow: Dataflow, shapes: Shapes, done: set[Stage], side_by_side: bool = False
+) -> list[Group]:
     def style(node: Node) -> Style:
         return Style.ALONE if node.stage in done else style_of(node, shapes)
 
-    groups = grouped(flow, shapes, style, partial(_admits, shapes))
+    groups = grouped(flow, shapes, style, partial(_admits, shapes), side_by_side)
     return [group for group in groups if group.seed.stage not in done]
 
 
@@ -89,6 +91,7 @@ def _rewrite(group: Group, flow: Dataflow, shapes: Shapes, factored: set[Stage])
     fresh = bool(folding) and not any(m.stage in factored or m.node.is_pinned for m in folding)
     along = group.style is Style.ROWS and not group.has_passes
     if fresh and along and rows.needs_pieces(group, shapes):
+        rows.whole_lanes(group, shapes)
         cut = partial(rewrites.factor, length=rows.PIECE)
     elif (
         fresh

@@ -9,6 +9,7 @@ from __future__ import annotations
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass, field
 
+from tex.arith.analyzer import Analyzer
 from tex.auto.access_patterns import Style, fastest_axis, heaviest, in_memory_order
 from tex.auto.dataflow import Dataflow, Node
 from tex.auto.shapes import Shapes
@@ -52,6 +53,7 @@ class Group:
 
     style: Style
     seed: Member
+    analyzer: Analyzer
     members: list[Member] = field(default_factory=list)
     accesses: dict[Buffer, dict[tuple[Expr, ...], None]] = field(default_factory=dict)
 
@@ -66,7 +68,9 @@ class Group:
     def in_frame(self, member: Member, load: Load) -> tuple[Expr, ...]:
         pairs = zip((*member.rows, *member.inner), self.frame, strict=False)
         roles: dict[Var, Expr] = {own.index: axis.index for own, axis in pairs}
-        return tuple(substitute(subscript, roles) for subscript in load.args)
+        return tuple(
+            self.analyzer.simplify(substitute(subscript, roles)) for subscript in load.args
+        )
 
     def add(self, member: Member) -> None:
         self.members.append(member)
@@ -105,7 +109,7 @@ def seeded(node: Node, style: Style, shapes: Shapes) -> Group:
             key=lambda load: (fastest_axis(load, node, shapes) in set(wanted), len(load.variables)),
         )
         rows, inner = (in_memory_order(axes, largest, node, shapes) for axes in (rows, inner))
-    group = Group(style, Member(node, rows, inner))
+    group = Group(style, Member(node, rows, inner), shapes.analyzer)
     group.add(group.seed)
     return group
 
@@ -115,9 +119,16 @@ Admission = Callable[[Group, Member], bool]
 
 
 def grouped(
-    flow: Dataflow, shapes: Shapes, style_of: Callable[[Node], Style], admits: Admission
+    flow: Dataflow,
+    shapes: Shapes,
+    style_of: Callable[[Node], Style],
+    admits: Admission,
+    side_by_side: bool = False,
 ) -> list[Group]:
-    """Reductions along the memory are seeds first, since they can take in the most."""
+    """Reductions along the memory are seeds first, since they can take in the most.
+
+    With `side_by_side`, stages of one shape share a kernel just to save a launch.
+    """
     nodes = [node for node in flow.nodes.values() if node.definition is not None]
     styles = {node: style_of(node) for node in nodes}
     positions = {node: position for position, node in enumerate(nodes)}
@@ -134,13 +145,16 @@ def grouped(
         group = groups[node] = seeded(node, styles[node], shapes)
         grown = group.style is not Style.ALONE and not node.is_pinned
         while grown and len(group.members) < _MOST_MEMBERS:
-            near = {each for buffer in group.accesses for each in touching[buffer]} - groups.keys()
+            near = {each for buffer in group.accesses for each in touching[buffer]}
+            near = (set(nodes) if side_by_side else near) - groups.keys()
             candidates = sorted(
                 (n for n in near if styles[n] is not Style.ALONE and not n.is_pinned),
                 key=positions.__getitem__,
             )
             fitting = (
-                m for each in candidates[: 2 * _MOST_MEMBERS] for m in _fits(group, each, shapes)
+                m
+                for each in candidates[: 2 * _MOST_MEMBERS]
+                for m in _fits(group, each, shapes, side_by_side)
             )
             member = next(
                 (m for m in fitting if admits(group, m) and _stays_acyclic(group, m.node, groups)),
@@ -154,7 +168,7 @@ def grouped(
     return list(dict.fromkeys(groups[node] for node in nodes))
 
 
-def _fits(group: Group, node: Node, shapes: Shapes) -> Iterator[Member]:
+def _fits(group: Group, node: Node, shapes: Shapes, gains: bool) -> Iterator[Member]:
     """The ways in which the node's axes can play the frame's roles."""
     count = len(group.seed.rows)
     for axes in (_by_subscripts(group, node), _by_position(group, node)):
@@ -171,7 +185,7 @@ def _fits(group: Group, node: Node, shapes: Shapes) -> Iterator[Member]:
             same_ranges
             and plain
             and (member.inner or not member.folds_rows)
-            and _gains(group, member)
+            and _gains(group, member, gains)
         ):
             yield member
 
@@ -199,11 +213,10 @@ def _by_position(group: Group, node: Node) -> list[Axis] | None:
     return [node.axes[theirs.index(axis)] for axis in group.frame]
 
 
-def _gains(group: Group, member: Member) -> bool:
+def _gains(group: Group, member: Member, saves: bool) -> bool:
     """Members must hand on values at their own point, and something has to be read less often."""
     produced = {store.buffer for node in (*group.nodes, member.node) for store in node.stores}
     frame = {axis.index for axis in group.frame}
-    saves = False
     for load in (*member.node.loads, *member.node.stores):
         known, subscripts = group.accesses.get(load.buffer), group.in_frame(member, load)
         if known is None:

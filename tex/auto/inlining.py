@@ -13,13 +13,12 @@ from tex.tensor.accesses import Access, accesses_of
 from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.tensor import Operation, Tensor
 
-# A formula is repeated for readers at different places only up to this cost.
-_MOST_REPEATED_COST = 24
 _MOST_NESTED_CONDITIONS = 12
 _COSTLY = (*FLOAT_FUNCTIONS, "pow", "div", "fmod")
 
 
-def inline_cheap_stages(s: Schedule) -> None:
+def inline_cheap_stages(s: Schedule, most_repeated: int) -> None:
+    """A formula is repeated for readers at different places up to the cost `most_repeated`."""
     reads: dict[Stage, list[tuple[Stage, Access]]] = defaultdict(list)
     for stage in s.stages:
         for access in accesses_of(stage.op):
@@ -40,7 +39,7 @@ def inline_cheap_stages(s: Schedule) -> None:
         depth = max((nesting.get(s[tensor], 0) for tensor in op.input_tensors), default=0)
         depth += any(access.guard is not TRUE or access.data_decides for _, access in reads[stage])
         places = {(reader, access.load) for reader, access in reads[stage]}
-        if depth <= _MOST_NESTED_CONDITIONS and (len(places) == 1 or cost <= _MOST_REPEATED_COST):
+        if depth <= _MOST_NESTED_CONDITIONS and (len(places) == 1 or cost <= most_repeated):
             stage.compute_inline()
             costs[stage], nesting[stage] = cost, depth
 

@@ -20,7 +20,9 @@ def split_grouped_axes(flow: Dataflow, shapes: Shapes) -> bool:
             producer = flow.producer_of(load)
             for subscript, extent in zip(load.args, load.buffer.extents, strict=True):
                 match subscript:
-                    case Op("floordiv", (index, size)) if producer and producer.regroups:
+                    case Op("floordiv", (index, size)) | Op(
+                        "bounded", (Op("floordiv", (index, size)), _)
+                    ) if producer and producer.regroups:
                         axis = whole.get(index)  # type: ignore[call-overload]
                         if (
                             axis is None

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from dataclasses import dataclass
+from dataclasses import dataclass, replace
 
 from tex.auto.dataflow import Dataflow
 from tex.auto.grouping import Group, Member
@@ -19,15 +19,15 @@ from tex.auto.steps import (
     vectorized,
     widest_lanes,
 )
-from tex.ir.expr import Expr, product
+from tex.ir.expr import product
 from tex.schedule.stage import Stage
+from tex.target import PORTABLE_CLUSTER_BLOCKS
 from tex.tensor.axis import Axis
 from tex.tensor.tensor import Tensor
 
 # Elements of a row for each thread: what runs best, and what its registers can hold.
 _BEST_SHARE, _LARGEST_SHARE = 16, 32
 _BEST_THREADS, _MOST_THREADS = 512, 1024
-_PORTABLE_CLUSTER = 8
 # With so few rows, a sum over them costs less than a second kernel for partial sums would.
 _FEW_ROWS = 8
 # One block takes a piece of this length, where rows are too few to fill the device.
@@ -69,7 +69,7 @@ def needs_pieces(group: Group, shapes: Shapes) -> bool:
 
 def schedule_rows(group: Group, flow: Dataflow, shapes: Shapes) -> list[Stage]:
     """Gives the stages that are left to fold the blocks' sums over rows."""
-    lanes = shapes.divisor(_contiguous_run(group, shapes), widest_lanes(group, shapes))
+    lanes = whole_lanes(group, shapes)
     spread = (
         _resident(group, shapes, lanes) if group.has_passes else _streamed(group, shapes, lanes)
     )
@@ -97,7 +97,7 @@ def schedule_rows(group: Group, flow: Dataflow, shapes: Shapes) -> list[Stage]:
             _spread(stage, member.inner, spread)
     if not spread.resident:
         _share_loads(group, sites)
-    leader, site = join(Group(group.style, group.seed, along), sites)
+    leader, site = join(replace(group, members=along), sites)
     for copy, inner in copies:
         copy.compute_at(leader, site)
         _spread(copy, inner, spread)
@@ -114,10 +114,12 @@ def schedule_rows(group: Group, flow: Dataflow, shapes: Shapes) -> list[Stage]:
     return []
 
 
-def _contiguous_run(group: Group, shapes: Shapes) -> Expr:
-    """The extent that has to be whole vectors. A single row can end anywhere."""
-    inner = group.seed.inner
-    return inner[-1].extent if group.seed.rows or len(inner) > 1 else inner[-1].extent * 8
+def whole_lanes(group: Group, shapes: Shapes) -> int:
+    """Lanes such that each row is assumed to be whole vectors. A lone run can end anywhere."""
+    lanes = widest_lanes(group, shapes)
+    if not group.seed.rows and not group.has_passes:
+        return lanes
+    return shapes.divisor(group.seed.inner[-1].extent, lanes)
 
 
 def _streamed(group: Group, shapes: Shapes, lanes: int) -> _Spread:
@@ -140,7 +142,7 @@ def _resident(group: Group, shapes: Shapes, lanes: int) -> _Spread:
         most_blocks = 1
     if team > _BEST_THREADS and rows >= shapes.multiprocessors:
         team = power_at_least(-(-length // _LARGEST_SHARE))
-    blocks = clamp(team // _BEST_THREADS, 1, min(most_blocks, _PORTABLE_CLUSTER))
+    blocks = clamp(team // _BEST_THREADS, 1, min(most_blocks, PORTABLE_CLUSTER_BLOCKS))
     if length > blocks * _BEST_THREADS * _LARGEST_SHARE:
         blocks = min(2 * blocks, most_blocks)
     threads = min(team // blocks, _MOST_THREADS)

@@ -6,8 +6,8 @@ from tex.auto.access_patterns import windowed_loads
 from tex.auto.dataflow import Dataflow
 from tex.auto.grouping import Group, Member
 from tex.auto.shapes import Shapes
-from tex.auto.steps import arrange, join, on_grid
-from tex.ir.expr import product
+from tex.auto.steps import arrange, cached, join, on_grid
+from tex.ir.expr import Expr, product
 from tex.tensor.axis import Axis
 
 _TALLEST = 8
@@ -36,4 +36,23 @@ def schedule_window(group: Group, flow: Dataflow, shapes: Shapes) -> None:
             column = [outer[-2]]
         for axis in (*column, *member.inner):
             stage.unroll(axis)
-    join(group, sites)
+    leader, site = join(group, sites)
+    for load in windowed_loads(seed.node) if height > 1 else ():
+        tensor = flow.schedule.tensor_read_by(load)
+        linear = all(_is_linear(subscript, seed, shapes) for subscript in load.args)
+        only = sum(each.buffer is tensor for each in seed.node.loads) == 1
+        if linear and only and (window := cached(flow, tensor, "local", [seed])) is not None:
+            window.compute_at(leader, site)
+            for axis, subscript in zip(window.spatial_axes, load.args, strict=True):
+                if subscript.variables & {each.index for each in (seed.rows[-2], *seed.inner)}:
+                    window.unroll(axis)
+
+
+def _is_linear(subscript: Expr, seed: Member, shapes: Shapes) -> bool:
+    """Whether it moves by a constant with each axis, so that the window has a constant size."""
+    axes = {axis.index for axis in seed.node.axes}
+    return subscript.pure and all(
+        not any(atom.variables & axes for atom in monomial)
+        or (len(monomial) == 1 and monomial[0] in axes)
+        for monomial in shapes.analyzer.poly(subscript).terms
+    )

@@ -7,7 +7,7 @@ from collections.abc import Collection, Sequence
 
 from tex.codegen.emitter import IMPORTED_FILE, Emitter, Source, vector_bytes
 from tex.codegen.expressions import Dialect
-from tex.codegen.helpers import PORTABLE
+from tex.codegen.helpers import C_HELPERS
 from tex.codegen.intrinsics import C_INTRINSICS
 from tex.ir.expr import ZERO, Buffer, Load, apply, constant_of
 from tex.ir.plan import FAULT_WORD, OUT_OF_MEMORY, Launch, LaunchPlan, byte_count, needs_heap
@@ -20,7 +20,7 @@ _INTRINSICS = {
     "prefetch": "__builtin_prefetch({0})",
     "threadfence": "__atomic_thread_fence(__ATOMIC_SEQ_CST)",
 }
-_HELPERS = {**PORTABLE, **C_INTRINSICS}
+_HELPERS = {**C_HELPERS, **C_INTRINSICS}
 _DIALECT = Dialect("static inline", "__builtin_", _HELPERS, _INTRINSICS, declares_externals=True)
 _LARGEST_UNROLL_COUNT = 65534
 # Classic TVM compiles imported code as C++.

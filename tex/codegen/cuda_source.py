@@ -47,6 +47,8 @@ class _CudaEmitter(Emitter):
                     self._vector_bytes[buffer] = widest
         threads = constant_of(product(launch.block)) or self._most_threads
         bounds = f"__launch_bounds__({min(max(threads, 1), self._most_threads)})"
+        if launch.cluster != (1, 1, 1):
+            bounds += f" __cluster_dims__{launch.cluster}"
         head = f'extern "C" __global__ void {bounds} {name}({self.parameter_list(launch)})'
         self.block(head, launch.body)
         return name
@@ -75,6 +77,8 @@ class _CudaEmitter(Emitter):
         match stmt:
             case Barrier("warp"):
                 return "__syncwarp();"
+            case Barrier("cluster"):
+                return "__cluster_barrier_arrive(); __cluster_barrier_wait();"
             case Barrier():
                 return "__syncthreads();"
             case VectorCopy(target, source):

@@ -287,7 +287,8 @@ class ExpressionWriter:
             if name == "floordiv":
                 return _infix("shr", args[0], Code(str(last_constant.bit_length() - 1)))
             return _infix("bitand", args[0], self._constant(last_constant - 1, dtype))
-        if is_float and name in _MATH_NAMES and (name, "float") not in self._dialect.helpers:
+        has_helper = any((name, family) in self._dialect.helpers for family in (dtype, "float"))
+        if is_float and name in _MATH_NAMES and not has_helper:
             suffix = "f" if dtype == "float32" else ""
             return _call(self._dialect.math_prefix + _MATH_NAMES[name] + suffix, args)
         return self._helper(name, dtype, args)
@@ -326,6 +327,8 @@ class ExpressionWriter:
                 return _call(self._external(name, call), args[1:])
             case _ if call.name == "prefetch":
                 return self._helper(call.name, "uint8", args, "void", types=("const void*",))
+            case _ if call.name == "cluster_load":
+                return self._helper(call.name, call.dtype, args, types=("$T*", "int"))
             case (Address(buffer), *_):
                 local = ON_LOCAL + call.name
                 is_plain = buffer.scope == "local" and (local, "any") in self._dialect.helpers

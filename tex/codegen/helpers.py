@@ -66,6 +66,18 @@ _ROUND_BFLOAT16 = """\
 union { float value; unsigned bits; } x = {a};
 return a != a ? 0x7fc0u : (x.bits + 0x7fffu + (x.bits >> 16 & 1)) >> 16;"""
 
+# Without calls or branches, so that a compiler can vectorize it: exp(a) = 2^n * exp(r), with
+# |r| <= ln(2) / 2 and exp(r) by its Taylor series. 2^n is applied in halves, for subnormals.
+_EXP_FLOAT32 = """\
+float x = a < -104.0f ? -104.0f : a > 89.0f ? 89.0f : a;
+int n = (int)((x == x ? x : 0.0f) * 1.442695f + 200.5f) - 200;
+float r = x - (float)n * 0.693359375f + (float)n * 2.12194440e-4f;
+float p = 1.0f / 120 + r * (1.0f / 720 + r * (1.0f / 5040));
+p = 1.0f + (r + r * r * (0.5f + r * (1.0f / 6 + r * (1.0f / 24 + r * p))));
+union { int bits; float value; } low = {((n >> 1) + 127) << 23};
+union { int bits; float value; } high = {(n - (n >> 1) + 127) << 23};
+return p * low.value * high.value;"""
+
 PORTABLE: Helpers = {
     ("add", "integer"): "return ($T)(($U)a + ($U)b);",
     ("sub", "integer"): "return ($T)(($U)a - ($U)b);",
@@ -106,6 +118,8 @@ PORTABLE: Helpers = {
     ("inf", "float"): "return __builtin_inf${f}();",
     ("nan", "float"): 'return __builtin_nan${f}("");',
 }
+
+C_HELPERS: Helpers = {**PORTABLE, ("exp", "float32"): _EXP_FLOAT32}
 
 _CUDA: Helpers = {
     ("rsqrt", "float"): "return rsqrt${f}(a);",

@@ -106,6 +106,7 @@ CUDA_INTRINSICS: Helpers = {
         )
         for dtype, kind in _REGISTERS.items()
     },
+    ("cluster_load", "any"): "return *(const volatile $T*)__cluster_map_shared_rank(a, b);",
     ("prefetch", "any"): 'asm volatile("prefetch.L2 [%0];" :: "l"(a));',
     # The plus sign widens the types that are narrower than a register.
     ("shuffle", "any"): "return ($T)__shfl_sync(~0u, +a, (int)(b & 31));",

@@ -82,6 +82,7 @@ INTRINSICS: dict[str, str] = {
     "shuffle_up": "shuffle_up(value, distance): that of a lower lane, or the own if there is none",
     "shuffle_down": "shuffle_down(value, distance): that of a higher lane, or the own past 31",
     "prefetch": "prefetch(place): asks the cache for an element of any type in global memory",
+    "cluster_load": "cluster_load(place, rank): that shared element of this block of the cluster",
     "call_extern": "call_extern(text, operands...): a function of C or CUDA, which is trusted",
 }
 

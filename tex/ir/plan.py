@@ -56,6 +56,7 @@ class Launch:
     block: Dimensions = (ONE, ONE, ONE)
     shared_bytes: Expr = ZERO
     shared_offsets: Mapping[Buffer, Expr] = field(default_factory=dict)
+    cluster: tuple[int, ...] = (1, 1, 1)
 
     @property
     def parameters(self) -> tuple[Buffer | Var, ...]:

@@ -88,7 +88,7 @@ class Evaluate(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Barrier(Stmt):
-    """Waits for all threads of the block ("shared") or of the warp, and orders their accesses."""
+    """Waits for all threads of the block ("shared"), "warp" or "cluster", and orders accesses."""
 
     scope: str = "shared"
 

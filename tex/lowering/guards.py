@@ -7,7 +7,7 @@ from dataclasses import replace
 
 from tex.ir.expr import Expr, all_of, conjuncts
 from tex.ir.function import LoopFunction
-from tex.ir.stmt import Allocate, Body, For, If, Produce, Stmt, ThreadExtent
+from tex.ir.stmt import Allocate, Attribute, Body, For, If, Produce, Stmt, ThreadExtent
 from tex.ir.visit import map_bodies
 from tex.lowering.scopes import starts_hand_written
 
@@ -37,7 +37,7 @@ def _merged(body: Body) -> Body:
     """Neighbours that share guards go under one `if`."""
     if any(starts_hand_written(stmt) for stmt in body):
         return body
-    launch = tuple(stmt for stmt in body if isinstance(stmt, ThreadExtent))
+    launch = tuple(stmt for stmt in body if isinstance(stmt, ThreadExtent | Attribute))
     lifted = [new for stmt in body if stmt not in launch for new in _lifted(stmt)]
     working = [stmt for stmt in lifted if not isinstance(stmt, Allocate)]
     common = (

@@ -45,6 +45,7 @@ from tex.ir.plan import (
 )
 from tex.ir.printer import format_expr
 from tex.ir.stmt import (
+    CLUSTER_EXTENT,
     Allocate,
     Attribute,
     Body,
@@ -194,6 +195,7 @@ class _KernelPlanner:
         self._host = host.copy()
         self._extents: dict[Var, ThreadExtent] = {}
         self._shared: dict[Buffer, Expr] = {}
+        self._cluster: dict[str, int] = {}
         self._reciprocals: dict[Expr, Reciprocal] = {}
 
     def launch(self, stage: str, body: Body) -> Launch:
@@ -219,11 +221,14 @@ class _KernelPlanner:
             self._dimensions(THREAD_INDICES),
             shared_bytes,
             offsets,
+            tuple(self._cluster.get(var.name, 1) for var in BLOCK_INDICES),
         )
 
     def _prepared(self, stmt: Stmt) -> Iterable[Stmt]:
         match stmt:
-            case Attribute():
+            case Attribute(subject, key, value):
+                if key == CLUSTER_EXTENT:
+                    self._cluster[subject] = constant_of(value) or 1
                 return ()
             case ThreadExtent():
                 self._add_extent(stmt)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from dataclasses import dataclass, replace
 
 from tex.ir.dtypes import size_in_bytes
-from tex.ir.expr import Buffer, Const, Expr, Load, constant_of
+from tex.ir.expr import Address, Buffer, Const, Expr, Load, constant_of
 from tex.ir.function import LoopFunction
 from tex.ir.stmt import Allocate, Body, For, Stmt, ThreadExtent
 from tex.ir.visit import (
@@ -41,6 +41,10 @@ def _reused(body: Body) -> Body:
     allocations = {
         s.buffer: s for s in walk(body) if isinstance(s, Allocate) and s.buffer.scope == "shared"
     }
+    # Other blocks of a cluster read a buffer at times of their own.
+    for place in (place for stmt in walk(body) for place in reads_of(stmt)):
+        if isinstance(place, Address):
+            allocations.pop(place.buffer, None)
     if len(allocations) < 2:
         return body
     tenancies: list[_Tenancy] = []

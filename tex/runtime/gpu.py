@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import ctypes
+import math
 import threading
 import weakref
 from collections.abc import Callable, Iterator, Sequence
@@ -17,7 +18,7 @@ from tex.runtime.executable import Executable
 from tex.runtime.faults import FaultWord
 from tex.runtime.interface import DEFAULT_STREAM, Command, Device, Memory
 from tex.runtime.nvrtc import Cubin
-from tex.target import Target
+from tex.target import PORTABLE_CLUSTER_BLOCKS, Target
 
 _PORTABLE_AND_MAPPED = 0x01 | 0x02
 
@@ -90,7 +91,9 @@ class Gpu(Device):
         cubin = executable.binary
         if not isinstance(cubin, Cubin):
             raise InternalError(f"code for {executable.target} was given to a GPU")
-        dynamic = driver().CUfunction_attribute.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
+        attributes = driver().CUfunction_attribute
+        large_clusters = attributes.CU_FUNC_ATTRIBUTE_NON_PORTABLE_CLUSTER_SIZE_ALLOWED
+        dynamic = attributes.CU_FUNC_ATTRIBUTE_MAX_DYNAMIC_SHARED_SIZE_BYTES
         entries = []
         with self._current(), self._lock:
             if cubin.image not in self._modules:
@@ -104,6 +107,8 @@ class Gpu(Device):
                     most = self._attribute("MAX_SHARED_MEMORY_PER_BLOCK_OPTIN")
                     free = most - cubin.resources[name].shared_bytes
                     call("cuFuncSetAttribute", entry, dynamic, free)
+                if math.prod(launch.cluster) > PORTABLE_CLUSTER_BLOCKS:
+                    call("cuFuncSetAttribute", entry, large_clusters, 1)
                 entries.append(entry)
         return entries
 

@@ -13,7 +13,20 @@ from dataclasses import dataclass, replace
 from tex.errors import Span
 from tex.ir import dtypes
 from tex.ir.dtypes import BOOL
-from tex.ir.expr import TRUE, ZERO, Buffer, Const, Expr, Load, Var, apply, cast, product, select
+from tex.ir.expr import (
+    TRUE,
+    ZERO,
+    Buffer,
+    Const,
+    Expr,
+    Load,
+    Var,
+    apply,
+    cast,
+    equal,
+    product,
+    select,
+)
 from tex.tensor.axis import Axis, loop_variables
 from tex.tensor.operations import Reducer, Reduction
 from tex.tensor.places import here, mistake
@@ -125,12 +138,21 @@ def builtin_reducer(name: str, dtype: str) -> Reducer:
 def _position_reducer(name: str, left: Var, right: Var) -> Reducer:
     """Keeps the best (position, value): NaN beats all numbers, and the lower position a tie."""
     left_at, right_at = Var("left_at", "int64"), Var("right_at", "int64")
-    better = Value(left > right if name == "argmax" else left < right)
-    earlier = Value(left_at < right_at)
-    wins = better | (Value(left).equal(Value(right)) & earlier)
+    # As bits, the tests compile to straight code; `and` and `or` would be branches.
+    better, tie, earlier = (
+        Value(cast(test, "uint32"))
+        for test in (
+            left > right if name == "argmax" else left < right,
+            equal(left, right),
+            left_at < right_at,
+        )
+    )
     if dtypes.is_float(left.dtype):
-        left_nan, right_nan = (Value(apply("isnan", side)) for side in (left, right))
-        wins = wins | (left_nan & (~right_nan | earlier))
+        left_nan, right_nan = (
+            Value(cast(apply("isnan", side), "uint32")) for side in (left, right)
+        )
+        better, tie = better | (left_nan & ~right_nan), tie | (left_nan & right_nan)
+    wins = (better | (tie & earlier)).astype(BOOL)
     combined = (select(wins.expr, left_at, right_at), select(wins.expr, left, right))
     identity = (_extreme("int64", lowest=False), _extreme(left.dtype, lowest=name == "argmax"))
     return Reducer(name, (left_at, left), (right_at, right), combined, identity)
