@@ -77,6 +77,8 @@ class _CudaEmitter(Emitter):
         match stmt:
             case Barrier("warp"):
                 return "__syncwarp();"
+            case Barrier("cluster_end"):
+                return "__cluster_barrier_arrive_relaxed(); __cluster_barrier_wait();"
             case Barrier("cluster"):
                 return "__cluster_barrier_arrive(); __cluster_barrier_wait();"
             case Barrier():

@@ -88,7 +88,10 @@ class Evaluate(Stmt):
 
 @dataclass(frozen=True, eq=False)
 class Barrier(Stmt):
-    """Waits for all threads of the block ("shared"), "warp" or "cluster", and orders accesses."""
+    """Waits for all threads of the block ("shared"), "warp" or "cluster", and orders accesses.
+
+    "cluster_end" only keeps the blocks of a cluster from ending before each other.
+    """
 
     scope: str = "shared"
 

@@ -99,7 +99,7 @@ def _launching(kernel: Kernel, body: Body) -> Body:
     start: list[Stmt] = [ThreadExtent(var, extent) for var, extent in kernel.launch.items()]
     start += [Attribute(var.name, CLUSTER_EXTENT, kernel.launch[var]) for var in kernel.clusters]
     # A block must not end while another can still read its shared memory.
-    return (*start, *body, *([Barrier("cluster")] if kernel.clusters else []))
+    return (*start, *body, *([Barrier("cluster_end")] if kernel.clusters else []))
 
 
 def _produce(root: Placed, kernel: Kernel) -> Produce:
