@@ -15,6 +15,7 @@ from tex.target import WARP_SIZE
 from tex.tensor.axis import Axis
 
 _SHARE = 16
+_COMPACTED_STEPS = 4
 _MOST_COMPACTED_WIDTH = 32
 
 
@@ -103,7 +104,7 @@ def schedule_compaction(update: Node, flow: Dataflow, shapes: Shapes) -> list[No
         shapes.fix(axis.extent)
     (scanned, along), stage = next(pair for pair in pairs if pair[0].kind == "scan"), update.stage
     large = shapes.count(update.axes) >= shapes.multiprocessors * 2**14
-    tile = _Tile(1, WARP_SIZE, 4 if large else 1, THREADS // WARP_SIZE)
+    tile = _Tile(1, WARP_SIZE, _COMPACTED_STEPS if large else 1, THREADS // WARP_SIZE)
 
     arrange(stage, [*rows, along, *rest])
     block, within = stage.split(along, factor=tile.length)

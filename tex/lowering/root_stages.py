@@ -19,7 +19,7 @@ from tex.ir.stmt import (
 )
 from tex.lowering.device_limits import check_kernel
 from tex.lowering.elements import Kernel
-from tex.lowering.fills import write_fills
+from tex.lowering.fills import with_fills
 from tex.lowering.hand_written import write_hand_written
 from tex.lowering.memory import GlobalMemory
 from tex.lowering.nest import HARDWARE_ORDER
@@ -49,7 +49,7 @@ def write_root_stages(
         elif stage in placement.placed and not (
             stage.site or stage.partner or stage in placement.scan_of
         ):
-            stages += writer.alone(placement.placed[stage])
+            stages = writer.after(stages, placement.placed[stage])
     return (*map(Allocate, reversed(memory.workspaces)), *stages)
 
 
@@ -68,11 +68,12 @@ class _RootWriter:
             launch, self._memory, self._base, (self._target or Target("cuda")).limits.cluster_blocks
         )
 
-    def alone(self, root: Placed) -> list[Stmt]:
+    def after(self, earlier: list[Stmt], root: Placed) -> list[Stmt]:
+        """The `earlier` statements, and then `root` as a kernel of its own."""
         kernel = self._kernel([root])
         stage = _produce(root, kernel)
         stage = replace(stage, body=_launching(kernel, stage.body))
-        return [*write_fills(root.nest.stage.name, kernel.fills), stage]
+        return [*with_fills(earlier, root.nest.stage.name, kernel.fills), stage]
 
     def recurrence(self, stage: StageState, op: RecurrenceOp) -> Produce:
         placement = self._placement
@@ -86,7 +87,7 @@ class _RootWriter:
         first: list[Stmt] = []
         cell: list[Stmt] = []
         for part in parts:
-            written = [_produce(part, kernel)] if kernel else self.alone(part)
+            written = [_produce(part, kernel)] if kernel else self.after([], part)
             (cell if part.nest.around.loops else first).extend(written)
         if kernel and kernel.fills:
             raise stage.late_refusal("env_threads", None, "blocks cannot combine within one kernel")
