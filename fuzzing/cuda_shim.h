@@ -13,14 +13,25 @@ void __syncwarp(unsigned mask = ~0u);
 unsigned long long tex_exchange(unsigned mask, unsigned long long bits, int source_lane);
 int tex_lane();
 void tex_poll();
+void __cluster_barrier_wait();
+void* __cluster_map_shared_rank(const void* place, unsigned rank);
 }
 
 #define __global__
 #define __device__
 #define __launch_bounds__(...)
+#define __cluster_dims__(...)
 #define __align__(bytes) __attribute__((aligned(bytes)))
 // Blocks run one after another on one thread of the host. Unlike `static`, this can follow `extern`.
 #define __shared__ thread_local
+// An address among the static shared arrays, by which the blocks of a cluster find them all.
+extern "C" void* tex_static_shared() {
+  static __shared__ char anchor;
+  return &anchor;
+}
+// tex waits right after it arrives.
+inline void __cluster_barrier_arrive() {}
+inline void __cluster_barrier_arrive_relaxed() {}
 
 extern "C" {
 #define TEX_UNARY(name) double name(double) noexcept; float name##f(float) noexcept;

@@ -12,7 +12,7 @@ import tempfile
 import threading
 from collections.abc import Callable, Iterator, Sequence
 from pathlib import Path
-from typing import Any
+from typing import Any, NamedTuple
 from unittest import mock
 
 from tex.errors import Finding, InternalError, KernelFault
@@ -42,6 +42,13 @@ _libc.mprotect.argtypes = (ctypes.c_void_p, ctypes.c_size_t, ctypes.c_int)
 _one_launch = threading.Lock()
 
 
+class _Cluster(NamedTuple):
+    """`anchor` gives an address in the static shared memory that the calling thread would use."""
+
+    shape: tuple[int, ...] = (1, 1, 1)
+    anchor: Callable[[], int | None] = lambda: None
+
+
 def _compiled(
     text: str, language: Sequence[str], flags: Sequence[str], mode: int = ctypes.DEFAULT_MODE
 ) -> ctypes.CDLL:
@@ -62,7 +69,7 @@ def _launcher() -> Any:
         (_HERE / "fibers.cpp").read_text(), _CPP, flags, ctypes.RTLD_GLOBAL
     ).tex_launch
     pointer = ctypes.c_void_p
-    launch.argtypes = (pointer, pointer, ctypes.c_int, pointer, ctypes.c_int)
+    launch.argtypes = (pointer, pointer, ctypes.c_int, pointer, ctypes.c_int, pointer)
     launch.restype = ctypes.c_char_p
     return launch
 
@@ -74,28 +81,37 @@ def compile_for_host(text: str, symbols: tuple[str, ...], level: str = "-Og") ->
     entries = "".join(f"TEX_ENTRY({symbol})\n" for symbol in symbols)
     flags = ("-include", str(_HERE / "cuda_shim.h"), level, "-fno-strict-aliasing", *_CHECKED)
     library = _compiled(text + entries, _CPP, flags)
-    cooperative = bool(re.search(r"__syncthreads|__syncwarp|__shfl|\bwhile\b", text))
-    return [functools.partial(_launch, library[f"{s}_entry"], cooperative) for s in symbols]
+    cooperative = bool(re.search(r"__syncthreads|__syncwarp|__shfl|__cluster|\bwhile\b", text))
+    library.tex_static_shared.restype = ctypes.c_void_p
+    clusters = {
+        symbol: _Cluster(tuple(map(int, shape.split(","))), library.tex_static_shared)
+        for shape, symbol in re.findall(r"__cluster_dims__\((.*?)\) (\w+)\(", text)
+    }
+    return [
+        functools.partial(_launch, library[f"{s}_entry"], cooperative, clusters.get(s, _Cluster()))
+        for s in symbols
+    ]
 
 
 def compile_checked_c(text: str, symbols: tuple[str, ...]) -> list[Entry]:
     """The same for the text of the target `cpu`, unoptimised. Each function is one GPU thread."""
     _launcher()
     library = _compiled(text, _C, ("-O0", "-fopenmp", *_CHECKED, "-lgomp"))
-    return [functools.partial(_launch, library[symbol], False) for symbol in symbols]
+    return [functools.partial(_launch, library[symbol], False, _Cluster()) for symbol in symbols]
 
 
 def _launch(
     entry: object,
     cooperative: bool,
+    cluster: _Cluster,
     grid: Sequence[int],
     block: Sequence[int],
     shared_bytes: int,
     arguments: int,
 ) -> None:
-    shape = (ctypes.c_uint * 6)(*grid, *block)
+    shape = (ctypes.c_uint * 9)(*grid, *block, *cluster.shape)
     with _one_launch:
-        fault = _launcher()(entry, shape, shared_bytes, arguments, cooperative)
+        fault = _launcher()(entry, shape, shared_bytes, arguments, cooperative, cluster.anchor())
     if fault:
         raise KernelFault([Finding(*fault.decode().split(": ", 1))])
 

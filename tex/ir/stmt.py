@@ -15,6 +15,7 @@ from tex.ir.expr import Buffer, Expr, Load, Var
 LoopKind = Literal["serial", "unrolled", "vectorized", "parallel"]
 # The key of an `Attribute` on a block index: that many neighbours along it form a cluster.
 CLUSTER_EXTENT = "cluster_extent"
+CLUSTER_BARRIERS = ("cluster", "cluster_end")
 
 
 @dataclass(frozen=True, eq=False)

@@ -45,7 +45,6 @@ from tex.ir.plan import (
 )
 from tex.ir.printer import format_expr
 from tex.ir.stmt import (
-    CLUSTER_EXTENT,
     Allocate,
     Attribute,
     Body,
@@ -66,6 +65,7 @@ from tex.ir.visit import (
     walk,
     written_buffers,
 )
+from tex.lowering.cluster_checks import cluster_shape
 from tex.lowering.index_width import index_bound
 from tex.lowering.launch_checks import check_for_target, check_is_one_kernel, starts_kernels
 from tex.target import VECTOR_BYTES, Target
@@ -77,7 +77,7 @@ _STATIC_SHARED_BYTES = 48 * 1024
 def plan_launches(function: LoopFunction, target: Target) -> LaunchPlan:
     """The plan of a flat function. On `cpu` each root stage is one C function."""
     check_for_target(function.body, target)
-    planner = _Planner(function, target.has_threads)
+    planner = _Planner(function, target)
     steps = planner.steps(function.body, _Host(), function.signature.name)
     offsets, size = _pack_workspaces(planner.workspaces, steps)
     bound = index_bound(function) if target.has_threads else ZERO
@@ -136,8 +136,9 @@ class _Host:
 
 
 class _Planner:
-    def __init__(self, function: LoopFunction, has_threads: bool) -> None:
-        self.has_threads = has_threads
+    def __init__(self, function: LoopFunction, target: Target) -> None:
+        self.target = target
+        self.has_threads = target.has_threads
         self.workspaces: dict[Buffer, Expr] = {}
         self.faults: dict[Finding, int] = {}
         self._host_loops: set[Var] = set()
@@ -195,7 +196,6 @@ class _KernelPlanner:
         self._host = host.copy()
         self._extents: dict[Var, ThreadExtent] = {}
         self._shared: dict[Buffer, Expr] = {}
-        self._cluster: dict[str, int] = {}
         self._reciprocals: dict[Expr, Reciprocal] = {}
 
     def launch(self, stage: str, body: Body) -> Launch:
@@ -204,7 +204,8 @@ class _KernelPlanner:
             if let.var in _free_variables(body):
                 body = (let, *body)
         self._host.unknown |= {stmt.var for stmt in walk(body) if isinstance(stmt, For)}
-        body = map_statements(body, self._prepared)
+        written, body = body, map_statements(body, self._prepared)
+        grid = self._dimensions(BLOCK_INDICES)
         used = sorted(_free_variables(body), key=lambda var: (var.name, var.serial))
         own = {var for each in self._reciprocals.values() for var in (each.multiplier, each.shift)}
         scalars = {var: self._outside.indices.get(var, var) for var in used if var not in own}
@@ -217,18 +218,16 @@ class _KernelPlanner:
             frozenset((written_buffers(body) | {FAULT_WORD}).intersection(buffers)),
             scalars,
             tuple(self._reciprocals.values()),
-            self._dimensions(BLOCK_INDICES),
+            grid,
             self._dimensions(THREAD_INDICES),
             shared_bytes,
             offsets,
-            tuple(self._cluster.get(var.name, 1) for var in BLOCK_INDICES),
+            cluster_shape(written, grid, self._planner.target),
         )
 
     def _prepared(self, stmt: Stmt) -> Iterable[Stmt]:
         match stmt:
-            case Attribute(subject, key, value):
-                if key == CLUSTER_EXTENT:
-                    self._cluster[subject] = constant_of(value) or 1
+            case Attribute():
                 return ()
             case ThreadExtent():
                 self._add_extent(stmt)

@@ -45,6 +45,7 @@ INTRINSIC_OPERANDS: dict[str, tuple[str, ...]] = {
     "threadfence": (),
     "prefetch": ("address",),
     **dict.fromkeys(SHUFFLES, ("value", "lane")),
+    "cluster_load": ("shared", "rank"),
     "call_extern": ("text", "any"),
 }
 _GIVE_NOTHING = ("store_release", "threadfence", "prefetch")
@@ -255,21 +256,25 @@ class ExpressionReader:
             expr = term.expr
             if role == "text" and not isinstance(expr, Text):
                 raise self._error(f"`{name}` takes a string here", term.node)
-            if role in ("place", "address") and not isinstance(expr, Address):
+            if role in ("place", "address", "shared") and not isinstance(expr, Address):
                 hint = "write `&A[offset]`"
                 raise self._error(f"`{name}` takes an address here", term.node, hint)
-            if role == "place":
-                dtype = self._place_type(name, result, term)
-            elif role in ("value", "lane"):
+            if role in ("place", "shared"):
+                dtype = self._place_type(name, result, term, role)
+            elif role in ("value", "lane", "rank"):
                 expr = self.converted(term, dtype if role == "value" else INDEX, f"the {role}")
             elif not isinstance(expr, Text | Address):
                 expr = self._plain(term)
             args.append(expr)
         return Call(str(name), args, result)
 
-    def _place_type(self, name: Token, result: str, term: Term) -> str:
-        dtype = term.expr.dtype
-        if dtype != UNKNOWN and dtypes.size_in_bytes(dtype) < 4:
+    def _place_type(self, name: Token, result: str, term: Term, role: str) -> str:
+        assert isinstance(term.expr, Address)
+        dtype, buffer = term.expr.dtype, term.expr.buffer
+        if role == "shared" and dtype != UNKNOWN and buffer.scope != "shared":
+            message = f"`{name}` reads shared memory, but `{buffer.name}` is {buffer.scope}"
+            raise self._error(message, term.node, "copy the value to a shared buffer first")
+        if role == "place" and dtype != UNKNOWN and dtypes.size_in_bytes(dtype) < 4:
             message = f"`{name}` takes types of 32 and 64 bits, not {dtype}"
             raise self._error(message, term.node)
         if dtype != UNKNOWN and result not in (dtype, "void"):

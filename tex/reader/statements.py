@@ -13,6 +13,7 @@ from tex.ir.conversions import UNKNOWN
 from tex.ir.dtypes import BOOL, INDEX
 from tex.ir.expr import HARDWARE_INDICES, Buffer, Call, Expr, Load, Op, Var, constant_of
 from tex.ir.stmt import (
+    CLUSTER_BARRIERS,
     Allocate,
     Attribute,
     Barrier,
@@ -38,7 +39,7 @@ from tex.target import VECTOR_BYTES
 # Passes recurse over blocks, and C compilers too have a limit.
 _DEEPEST = 120
 _STORAGE_SCOPES = ("global", "shared", "local")
-_BARRIER_SCOPES = ("shared", "warp")
+_BARRIER_SCOPES = ("shared", "warp", *CLUSTER_BARRIERS)
 
 
 def subject_of(attribute: Node) -> str:

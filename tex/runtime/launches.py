@@ -125,7 +125,7 @@ def _expand(
             block = tuple(map(evaluator.integer, step.block))
             if min(*grid, *block) > 0:
                 command = Command(step, grid, block, evaluator.integer(step.shared_bytes), 0)
-                _check_command(step.stage, command, limits)
+                _check_command(step, command, limits)
                 yield command, evaluator
         elif isinstance(step, HostLoop):
             first = evaluator.integer(step.start)
@@ -136,7 +136,15 @@ def _expand(
             yield from _expand(step.steps, evaluator, limits)
 
 
-def _check_command(stage: str, command: Command, limits: Limits) -> None:
+def _check_command(launch: Launch, command: Command, limits: Limits) -> None:
+    stage = launch.stage
+    for name, blocks, together in zip("xyz", command.grid, launch.cluster, strict=True):
+        if blocks % together:
+            raise refusal(
+                f"with these sizes the stage {stage} has {blocks:,} blocks along blockIdx.{name}, "
+                f"which is no multiple of its cluster extent, {together}",
+                "round the number of blocks up",
+            )
     demands = [
         *zip((f"blocks along blockIdx.{n}" for n in "xyz"), command.grid, limits.grid, strict=True),
         ("threads in a block", math.prod(command.block), limits.threads),

@@ -49,18 +49,22 @@ class Launch:
 class Accesses:
     """A read that is out of bounds or unwritten gives 0, and a write out of bounds is dropped."""
 
-    def __init__(self, launch: Launch, blocks: range, threads: Array, registers: Registers) -> None:
-        self.clocks = Clocks(launch.timeline, launch.geometry, blocks, launch.has_fences)
+    def __init__(
+        self, launch: Launch, clusters: range, threads: Array, registers: Registers
+    ) -> None:
+        self.clocks = Clocks(launch.timeline, launch.geometry, clusters, launch.has_fences)
         self._launch = launch
         self._machine = launch.machine
         self._threads = threads
-        self._block_count = len(blocks)
+        self._block_count = len(clusters) * launch.geometry.cluster_blocks
         self._registers = registers
         self._private: dict[Buffer, Memory] = {}
+        # The threads that have read another block's memory since their last cluster barrier.
+        self._visitors: dict[tuple[Site, Buffer], Array] = {}
         self._watched: set[Buffer] = set()
         if launch.geometry.is_concurrent:
             self._watched = {b for b in launch.written if b not in launch.private}
-        if launch.geometry.block_size > 1:
+        if launch.geometry.cluster_size > 1:
             self._watched |= set(filter(launch.is_per_block, launch.private))
 
     def reserve(self, buffer: Buffer, counts: Value, lanes: Lanes, on_host: bool) -> None:
@@ -95,6 +99,53 @@ class Accesses:
         addresses = self._addresses(memory, offsets, lanes)
         self._watch(memory, kind, addresses, lanes, site)
         return self._read(memory, addresses, lanes, site)
+
+    def load_from_rank(
+        self, buffer: Buffer, offsets: Value, ranks: Value, lanes: Lanes, site: Site
+    ) -> Value:
+        """The shared elements that these blocks of the lanes' own clusters have at `offsets`."""
+        memory, geometry = self._memory(buffer), self._launch.geometry
+        offsets, ranks = lanes.spread(offsets), lanes.spread(ranks)
+        inside = self._inside(memory, offsets, lanes, site, Access.READ)
+        if inside is None and (absent := (ranks < 0) | (ranks >= geometry.cluster_blocks)).any():
+            problem = (
+                f"in the block of rank {ranks[absent][0]}, "
+                f"but the ranks of its cluster end at {geometry.cluster_blocks - 1}"
+            )
+            self._report("out-of-bounds", memory, "reads", offsets, lanes, absent, site, problem)
+            inside = ~absent
+        if inside is not None:
+            values = np.zeros(lanes.count, memory.data.dtype)
+            if inside.any():
+                kept = offsets[inside], ranks[inside], lanes.where(inside)
+                values[inside] = self.load_from_rank(buffer, *kept, site)
+            return values
+        blocks = lanes.ids // geometry.cluster_size * geometry.cluster_blocks + ranks
+        visitors = self._visitors.setdefault((site, buffer), np.zeros(len(self._threads), bool))
+        visitors[lanes.selector] |= blocks != lanes.ids // geometry.block_size
+        addresses = offsets * memory.copies + blocks
+        self._watch(memory, Access.READ, addresses, lanes, site)
+        return self._read(memory, addresses, lanes, site)
+
+    def end_visits(self, lanes: Lanes) -> None:
+        """At a barrier of the cluster: the blocks that these lanes have read were still there."""
+        for visitors in self._visitors.values():
+            visitors[lanes.selector] = False
+
+    def report_visits(self, ending: Lanes) -> None:
+        """Nothing has kept the blocks alive that these lanes have read since such a barrier."""
+
+        def describe(buffer: Buffer, culprits: Array) -> str:
+            who = self._launch.geometry.describe_all(self._threads[ending.ids[culprits]])
+            return (
+                f"{who} reads {buffer.name} in another block, which may have ended: "
+                'no barrier "cluster" or "cluster_end" follows'
+            )
+
+        for (site, buffer), visitors in self._visitors.items():
+            if (culprits := visitors[ending.selector]).any():
+                details = partial(describe, buffer, culprits)
+                self._machine.findings.add("race", site, buffer, details)
 
     def store(
         self, buffer: Buffer, offsets: Value, values: Value, lanes: Lanes, site: Site

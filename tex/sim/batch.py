@@ -1,4 +1,4 @@
-"""Runs some blocks of a kernel together.
+"""Runs some whole clusters, or blocks, of a kernel together.
 
 Threads at the same instruction run it at once, and those that are furthest behind go first, so
 that they meet again after a branch. A thread waits at a barrier for its team, and sleeps at the
@@ -15,6 +15,7 @@ import numpy as np
 
 from tex.ir import dtypes
 from tex.ir.expr import Address, Text
+from tex.ir.stmt import CLUSTER_BARRIERS
 from tex.sim.accesses import Accesses, Launch
 from tex.sim.instructions import (
     Assign,
@@ -48,7 +49,7 @@ class Batch:
         self,
         code: Sequence[Instruction],
         launch: Launch,
-        blocks: range,
+        clusters: range,
         values: Mapping[Any, Value],
         starter: Starter | None = None,
     ) -> None:
@@ -56,12 +57,12 @@ class Batch:
         self._code = code
         self._launch = launch
         self._starter = starter
-        self._threads = launch.geometry.threads_of(blocks)
+        self._threads = launch.geometry.threads_of(clusters)
         everyone = Lanes(np.arange(len(self._threads)))
         lives = dict.fromkeys(launch.private, np.int32(0))
         indices = launch.geometry.indices_of(self._threads)
         self._registers = Registers(everyone, {**values, **indices, **lives})
-        self._accesses = Accesses(launch, blocks, self._threads, self._registers)
+        self._accesses = Accesses(launch, clusters, self._threads, self._registers)
         # Each of these maps the number of an instruction to the threads that are there.
         self._ready = {0: everyone}
         self._waiting: dict[int, Lanes] = {}
@@ -87,6 +88,7 @@ class Batch:
             lanes = ready.pop(place)
             if place == len(code):
                 self._has_ended[lanes.selector] = True
+                self._accesses.report_visits(lanes)
                 continue
             instruction = code[place]
             if isinstance(instruction, Meet):
@@ -134,6 +136,9 @@ class Batch:
             case "fault", (Text(text),):
                 self._report("out-of-bounds", invoke, lanes, f"finds that {text}")
                 return None if call.dtype == "void" else dtypes.to_numpy(call.dtype).type(0)
+            case "cluster_load", (Address(buffer), _):
+                offsets, ranks = operands
+                return self._accesses.load_from_rank(buffer, offsets, ranks, lanes, invoke.site)
             case name, (Address(buffer), *_):
                 return self._accesses.atomic(name, buffer, operands, lanes, invoke.site)
         return external_function(call, invoke.site)(*operands)
@@ -187,7 +192,7 @@ class Batch:
             if not missing[place].all():
                 self._release(place, missing[place] == 0)
                 return True
-        size = self._launch.geometry.block_size
+        size = self._launch.geometry.cluster_size
         has_sleeper = np.zeros(len(self._threads) // size, bool)
         for lanes in self._sleeping.values():
             has_sleeper[lanes.ids // size] = True
@@ -213,10 +218,12 @@ class Batch:
         if isinstance(meet, Shuffle):
             value, lane, *trips = trips
             self._shuffle(meet, lanes.spread(value), lane, lanes)
-        elif geometry.block_size > 1:
+        elif geometry.cluster_size > 1 and meet.scope != "cluster_end":
             self._accesses.clocks.meet(threads, level)
-            if level == geometry.block_level and lanes.count == len(self._threads):
+            if level == geometry.cluster_level and lanes.count == len(self._threads):
                 self._accesses.forget_shared_history()
+        if meet.scope in CLUSTER_BARRIERS:
+            self._accesses.end_visits(lanes)
         for trip in trips:
             if (
                 trip.ndim
@@ -264,4 +271,6 @@ def _waits_at(meet: Meet) -> str:
 
 
 def _team(meet: Meet) -> str:
+    if meet.scope in CLUSTER_BARRIERS:
+        return "its cluster"
     return "its warp" if meet.scope == "warp" else "its block"

@@ -128,7 +128,7 @@ class Repeat(Instruction):
 class Start(Instruction):
     """Runs `code` in many threads, and waits for them.
 
-    The operands are the six extents of a kernel, or the start and extent of the `loop`.
+    The operands are the extents of a kernel's grid, block and cluster, or the range of the `loop`.
     `private` are the buffers that each block or thread has for itself.
     """
 

@@ -48,13 +48,13 @@ class Clocks:
     """The synchronization that the threads of one batch have been through."""
 
     def __init__(
-        self, timeline: Timeline, geometry: Geometry, blocks: range, has_fences: bool
+        self, timeline: Timeline, geometry: Geometry, clusters: range, has_fences: bool
     ) -> None:
         self.timeline = timeline
         self.has_fences = has_fences
-        self._first = blocks.start << geometry.block_level
-        self._size = len(blocks) << geometry.block_level
-        self._levels = sorted({0, WARP_LEVEL, geometry.block_level})
+        self._first = clusters.start << geometry.cluster_level
+        self._size = len(clusters) << geometry.cluster_level
+        self._levels = sorted({0, WARP_LEVEL, geometry.block_level, geometry.cluster_level})
         # By level, the time of the last barrier that each thread took part in.
         self._met: dict[int, Array] = {}
         # What a thread is ordered after; what its atomics have seen, which a fence adds to that;

@@ -71,14 +71,15 @@ def _run_kernel(
 ) -> None:
     numbers = [int(operand.flat[0]) for operand in operands]
     if start.loop is None:
-        geometry = Geometry(tuple(numbers[:3]), tuple(numbers[3:]))
+        geometry = Geometry(tuple(numbers[:3]), tuple(numbers[3:6]), tuple(numbers[6:]))
     else:
         geometry = Geometry((numbers[1], 1, 1), loop=start.loop, start=numbers[0])
     if min(*geometry.grid, *geometry.block) <= 0:
         return
     launch = Launch(machine, geometry, start.written, start.private, start.has_fences)
-    blocks, step = range(math.prod(geometry.grid)), _blocks_in_a_batch(launch, values)
-    batches = (Batch(start.code, launch, blocks[n : n + step], values) for n in blocks[::step])
+    clusters = range(math.prod(geometry.grid) // geometry.cluster_blocks)
+    step = max(1, _blocks_in_a_batch(launch, values) // geometry.cluster_blocks)
+    batches = (Batch(start.code, launch, clusters[n : n + step], values) for n in clusters[::step])
     has_ended = _run_batches(machine, batches)
     for buffer in start.written & machine.memories.keys():
         memory = machine.memories[buffer]
@@ -96,7 +97,7 @@ def _blocks_in_a_batch(launch: Launch, values: Mapping[Any, Value]) -> int:
             known: dict[Var, Number] = {var: values[var].item() for var in size.variables}
             count = max(Evaluator(known).integer(size), 0)
         elements += count * (1 if launch.is_per_block(buffer) else threads)
-    return max(1, min(_THREADS_IN_A_BATCH // threads, _PRIVATE_ELEMENTS_IN_A_BATCH // elements))
+    return min(_THREADS_IN_A_BATCH // threads, _PRIVATE_ELEMENTS_IN_A_BATCH // elements)
 
 
 def _run_batches(machine: Machine, batches: Iterator[Batch]) -> bool:

@@ -9,6 +9,7 @@ from typing import TypeVar
 from tex.errors import InternalError
 from tex.ir.dtypes import INDEX
 from tex.ir.expr import (
+    BLOCK_INDICES,
     FALSE,
     HARDWARE_INDICES,
     ONE,
@@ -27,6 +28,7 @@ from tex.ir.expr import (
 from tex.ir.function import LoopFunction
 from tex.ir.operators import SHUFFLES
 from tex.ir.stmt import (
+    CLUSTER_EXTENT,
     Allocate,
     Attribute,
     Barrier,
@@ -161,13 +163,17 @@ class _Translator:
 
     def _kernel_launch(self, body: Body) -> None:
         extents: dict[Var, Expr] = {}
+        cluster: dict[str, Expr] = {}
         lets: dict[Var, Expr] = {}
         for stmt in walk(body):
             if isinstance(stmt, Let) and stmt.value.pure:
                 lets[stmt.var] = substitute(stmt.value, lets)
             elif isinstance(stmt, ThreadExtent):
                 extents.setdefault(stmt.var, substitute(stmt.extent, lets))
+            elif isinstance(stmt, Attribute) and stmt.key == CLUSTER_EXTENT:
+                cluster[stmt.subject] = stmt.value
         operands = [extents.get(var, ONE) for var in HARDWARE_INDICES.values()]
+        operands += [cluster.get(var.name, ONE) for var in BLOCK_INDICES]
         self._start(Site(body[0], self._kernel), operands, body, None)
 
     def _start(self, site: Site, operands: Sequence[Expr], body: Body, loop: Var | None) -> None:
