@@ -63,11 +63,10 @@ class Function(Dispatcher):
 
     def __getitem__(self, name: str) -> Tensor:
         """The tensor of this name: an input, an output, or one in between."""
-        tensors = [each for each in self.signature.parameters if isinstance(each, Tensor)]
-        tensors += [tensor for op in self.program.operations for tensor in op.outputs]
-        found = dict.fromkeys(tensor for tensor in tensors if tensor.name == name)
+        tensors = self.program.latest_tensors
+        found = [tensor for tensor in tensors if tensor.name == name]
         if len(found) == 1:
-            return next(iter(found))
+            return found[0]
         if found:
             raise refusal(f"{self.name} has several tensors named {name}", "give each its own name")
         names = list(dict.fromkeys(tensor.name for tensor in tensors))
@@ -153,17 +152,7 @@ class Function(Dispatcher):
 
     def schedule_for(self, program: Program, binding: Binding, target: Target) -> Schedule:
         """The automatic schedule for checked arguments."""
-        tensors = enumerate(program.signature.parameters)
-        views = {each: binding.views[n] for n, each in tensors if isinstance(each, Tensor)}
-        sizes = {var: value for var, value in binding.values.items() if type(value) is int}
-        strides = {tensor: view.strides for tensor, view in views.items()}
-        alignments = {tensor: view.alignment for tensor, view in views.items()}
-        device = binding.arguments.device
-        if device.kind == target.kind.name:
-            example = Example(sizes, strides, alignments, device.multiprocessors)
-        else:
-            example = Example(sizes, strides, alignments)
-        return automatic_schedule(program, target, example, self)
+        return automatic_schedule(program, target, example_of(program, binding, target), self)
 
     def _kernel(self, arguments: Arguments, wanted: str | Target | None) -> Kernel:
         target = target_for(arguments, wanted)
@@ -174,6 +163,19 @@ class Function(Dispatcher):
             variants = Variants(ScheduledProgram(schedule, program, {}), target, self.fast_math)
             self._kernels[key] = Kernel(variants, target, example=binding)
         return self._kernels[key]
+
+
+def example_of(program: Program, binding: Binding, target: Target) -> Example:
+    """What an automatic schedule may know of a call."""
+    tensors = enumerate(program.signature.parameters)
+    views = {each: binding.views[n] for n, each in tensors if isinstance(each, Tensor)}
+    sizes = {var: value for var, value in binding.values.items() if type(value) is int}
+    strides = {tensor: view.strides for tensor, view in views.items()}
+    alignments = {tensor: view.alignment for tensor, view in views.items()}
+    device = binding.arguments.device
+    if device.kind == target.kind.name:
+        return Example(sizes, strides, alignments, device.multiprocessors)
+    return Example(sizes, strides, alignments)
 
 
 def target_for(arguments: Arguments, wanted: str | Target | None) -> Target:

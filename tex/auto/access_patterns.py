@@ -12,6 +12,7 @@ from tex.ir.expr import Load, constant_of
 from tex.tensor.axis import Axis
 
 _LARGEST_WINDOW = 128
+_SHORTEST_ROW = 16
 
 
 class Style(Enum):
@@ -49,7 +50,9 @@ def in_memory_order(axes: Sequence[Axis], load: Load, node: Node, shapes: Shapes
 
 
 def fastest_axis(load: Load, node: Node, shapes: Shapes) -> Axis | None:
+    """Where a window slides, the spatial axis counts as the faster one."""
     moving = [axis for axis in node.axes if shapes.step(load, axis, node.axes)]
+    moving.sort(key=lambda axis: axis.kind == "spatial")
     return in_memory_order(moving, load, node, shapes)[-1] if moving else None
 
 
@@ -66,6 +69,13 @@ def windowed_loads(node: Node) -> list[Load]:
     ]
 
 
+def _is_a_row(load: Load, node: Node, shapes: Shapes) -> bool:
+    """Whether its windows lie side by side, and are long enough for threads to share one."""
+    axis = fastest_axis(load, node, shapes)
+    long = axis is not None and axis.kind == "reduce" and shapes.value(axis.extent) >= _SHORTEST_ROW
+    return long and shapes.count(node.axes) <= shapes.value(load.buffer.element_count)
+
+
 def style_of(node: Node, shapes: Shapes) -> Style:
     if node.is_formula:
         return Style.POINTWISE
@@ -74,7 +84,8 @@ def style_of(node: Node, shapes: Shapes) -> Style:
     reduced = node.of_kind("reduce")
     constant = all(constant_of(shapes.analyzer.simplify(axis.extent)) for axis in reduced)
     known = constant or all(shapes.knows(axis.extent) for axis in reduced)
-    if known and 0 < shapes.count(reduced) <= _LARGEST_WINDOW and windowed_loads(node):
+    short = known and 0 < shapes.count(reduced) <= _LARGEST_WINDOW
+    if short and not all(_is_a_row(load, node, shapes) for load in windowed_loads(node)):
         return Style.WINDOW
     fastest = [fastest_axis(load, node, shapes) for load in heaviest(node.loads, node, shapes)]
     across = any(axis is not None and axis.kind == "spatial" for axis in fastest)

@@ -34,6 +34,8 @@ class _Tile:
     width: int
     height: int
     depth: int
+    # Whether the threads go on in the next row of results, since a row may be very short.
+    wraps: bool
 
 
 def _tile(group: Group, shapes: Shapes) -> _Tile:
@@ -50,7 +52,8 @@ def _tile(group: Group, shapes: Shapes) -> _Tile:
         width = (8 if results * lanes * length < 8 * _SMALLEST_SPLIT else 32) * max(1, 4 // lanes)
     tallest = (2 * THREADS if width < 32 or width == vectors else THREADS) // width
     height = clamp(_coarse(length // 4), 1, clamp(tallest, 1, 32 if width >= 4 else tallest))
-    return _Tile(lanes, width, height, clamp(THREADS // 2 // (width * height), 1, 64))
+    depth = clamp(THREADS // 2 // (width * height), 1, 64)
+    return _Tile(lanes, width, height, depth, wraps=not shapes.knows(last))
 
 
 def _coarse(count: int) -> int:
@@ -98,8 +101,11 @@ def schedule_columns(group: Group, shapes: Shapes) -> None:
 def _columns(member: Member, tile: _Tile) -> tuple[Axis, list[Axis]]:
     stage = member.stage
     rest, lane = vectorized(stage, member.rows[-1], tile.lanes)
-    rest, thread = on_threads(stage, rest, tile.width)
-    block = stage.fuse(*member.rows[:-1], rest)
+    if tile.wraps:
+        block, thread = on_threads(stage, fused(stage, [*member.rows[:-1], rest]), tile.width)
+    else:
+        rest, thread = on_threads(stage, rest, tile.width)
+        block = fused(stage, [*member.rows[:-1], rest])
     if tile.depth > 1:
         block, _ = on_threads(stage, block, tile.depth, "threadIdx.z")
     bind(stage, block, "blockIdx.x")

@@ -7,7 +7,7 @@ from tex.auto.access_patterns import Style, style_of
 from tex.auto.dataflow import Dataflow, Node
 from tex.auto.grouping import Group, Member, grouped, seeded
 from tex.auto.shapes import Shapes
-from tex.auto.steps import arrange, fused, join
+from tex.auto.steps import arrange, fused, join, partial_results
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis
@@ -72,8 +72,7 @@ def _rows(group: Group, s: Schedule, shapes: Shapes) -> None:
         stage = member.stage
         arrange(stage, [*member.rows, *member.inner])
         if member.folds_inner and shapes.value(member.inner[-1].extent) >= _LANES:
-            factored = s.rfactor(stage, stage.split(member.inner[-1], factor=_LANES)[1], -1)
-            partial = s[factored[0] if isinstance(factored, list) else factored]
+            partial = partial_results(s, stage, stage.split(member.inner[-1], factor=_LANES)[1], -1)
             lane = partial.spatial_axes[-1]
             partial.reorder(*partial.root_axes[len(partial.spatial_axes) :], lane)
             partial.vectorize(lane)

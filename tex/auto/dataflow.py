@@ -75,8 +75,9 @@ class Dataflow:
         definitions = definitions_of(s, shapes.analyzer)
         kept = [
             each
-            for each in only or s.stages
+            for each in s.stages
             if not each.inlined and not isinstance(each.op, PlaceholderOp)
+            if each in only or not only
         ]
         self.nodes = {stage: Node(stage, definitions.get(stage)) for stage in kept}
         for stage, node in self.nodes.items():

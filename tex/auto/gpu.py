@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
 from functools import partial
 
 from tex.auto import columns, rewrites, rows
@@ -29,24 +30,29 @@ def schedule_for_gpu(s: Schedule, shapes: Shapes) -> None:
     for node in flow.nodes.values():
         if isinstance(node.stage.op, UpdateOp):
             done.update(each.stage for each in schedule_compaction(node, flow, shapes))
+    if rewrites.drop_unit_axes(flow, done):
+        flow = Dataflow(s, shapes)
     groups = _kernels(flow, shapes, done)
-    factored: set[Stage] = set()
+    # The stages that fold partial results, each with the stage of those.
+    factored: dict[Stage, Stage] = {}
     for _ in range(_MOST_ROUNDS):
         steps = len(s.trace.steps), len(s.stages)
         for group in groups:
             _rewrite(group, flow, shapes, factored)
         if steps == (len(s.trace.steps), len(s.stages)):
             break
-        flow = Dataflow(s, shapes)
-        groups = _kernels(flow, shapes, done)
-    left = _schedule_all(groups, flow, shapes)
-    if left:
-        flow = Dataflow(s, shapes, only=left)
-        _schedule_all(_kernels(flow, shapes, done, side_by_side=True), flow, shapes)
+        flow = _without_unit_axes(s, shapes, done)
+        groups = _kernels(flow, shapes, done, side_by_side=factored)
+    _schedule_all(groups, flow, shapes)
+
+
+def _without_unit_axes(s: Schedule, shapes: Shapes, done: set[Stage]) -> Dataflow:
+    flow = Dataflow(s, shapes)
+    return Dataflow(s, shapes) if rewrites.drop_unit_axes(flow, done) else flow
 
 
 def _kernels(
-    flow: Dataflow, shapes: Shapes, done: set[Stage], side_by_side: bool = False
+    flow: Dataflow, shapes: Shapes, done: set[Stage], side_by_side: Collection[Stage] = ()
 ) -> list[Group]:
     def style(node: Node) -> Style:
         return Style.ALONE if node.stage in done else style_of(node, shapes)
@@ -59,7 +65,7 @@ def _admits(shapes: Shapes, group: Group, member: Member) -> bool:
     if group.style is Style.POINTWISE:
         return member.node.is_formula
     if group.style is Style.ROWS and rows.can_be_resident(group, shapes):
-        return not member.folds_rows or rows.can_fold_rows(group, shapes)
+        return rows.can_hold(group, member, shapes)
     if not member.inner:
         # A formula that follows the reductions, for the same rows.
         return not group.readers_of(member)
@@ -86,9 +92,10 @@ def _merge_exponentials(flow: Dataflow, shapes: Shapes) -> bool:
     return merged
 
 
-def _rewrite(group: Group, flow: Dataflow, shapes: Shapes, factored: set[Stage]) -> None:
+def _rewrite(group: Group, flow: Dataflow, shapes: Shapes, factored: dict[Stage, Stage]) -> None:
     folding = [member for member in group.members if member.folds_inner]
-    fresh = bool(folding) and not any(m.stage in factored or m.node.is_pinned for m in folding)
+    cut_before = {*factored, *factored.values()}
+    fresh = bool(folding) and not any(m.stage in cut_before or m.node.is_pinned for m in folding)
     along = group.style is Style.ROWS and not group.has_passes
     if fresh and along and rows.needs_pieces(group, shapes):
         rows.whole_lanes(group, shapes)
@@ -104,24 +111,23 @@ def _rewrite(group: Group, flow: Dataflow, shapes: Shapes, factored: set[Stage])
             rewrites.store_beside(member, group, flow)
         return
     for member in folding:
-        cut(member, flow)
-        stages = flow.schedule.stages
-        factored.update((member.stage, stages[stages.index(member.stage) - 1]))
+        factored[member.stage] = cut(member, flow)
 
 
-def _schedule_all(groups: list[Group], flow: Dataflow, shapes: Shapes) -> list[Stage]:
-    """Gives the stages that came out of that, and still need a schedule."""
-    left: list[Stage] = []
-    for whole in groups:
+def _schedule_all(groups: list[Group], flow: Dataflow, shapes: Shapes) -> None:
+    alone = {group.seed.node for group in groups if len(group.members) == 1}
+    finished: set[Stage] = set()
+    for whole in sorted(groups, key=lambda group: group.style is Style.POINTWISE):
         parts = [whole]
         if rewrites.kept_for_others(whole):
             parts = [seeded(node, style_of(node, shapes), shapes) for node in whole.nodes]
         for group in parts:
             match group.style:
-                case Style.POINTWISE:
+                case Style.POINTWISE if group.seed.stage not in finished:
                     schedule_pointwise(group, flow, shapes)
                 case Style.ROWS:
-                    left += rows.schedule_rows(group, flow, shapes)
+                    if left := rows.schedule_rows(group, flow, shapes):
+                        finished |= _finish([flow.nodes[each] for each in left], alone, flow)
                 case Style.COLUMNS:
                     columns.schedule_columns(group, shapes)
                 case Style.WINDOW:
@@ -130,4 +136,15 @@ def _schedule_all(groups: list[Group], flow: Dataflow, shapes: Shapes) -> list[S
                     schedule_scan(group.seed.node, shapes)
                 case Style.ALONE:
                     schedule_alone(group.seed.node, shapes)
-    return left
+
+
+def _finish(sums: list[Node], alone: set[Node], flow: Dataflow) -> set[Stage]:
+    """Schedules the folds of the blocks' sums, with any formula that only converts one."""
+    stages = {node.stage for node in sums}
+    for node in (each for each in sums if len(each.consumers) == 1 and not each.stage.is_output):
+        (reader,) = node.consumers
+        if reader in alone and reader.is_formula and reader.producers == [node]:
+            stages |= set() if reader.is_pinned else {reader.stage}
+    rest = Dataflow(flow.schedule, flow.shapes, only=stages)
+    _schedule_all(_kernels(rest, flow.shapes, set(), stages), rest, flow.shapes)
+    return stages

@@ -6,7 +6,7 @@ It grows from a seed by taking in each neighbour whose axes can play those roles
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Collection, Iterator, Sequence
 from dataclasses import dataclass, field
 
 from tex.arith.analyzer import Analyzer
@@ -123,11 +123,11 @@ def grouped(
     shapes: Shapes,
     style_of: Callable[[Node], Style],
     admits: Admission,
-    side_by_side: bool = False,
+    side_by_side: Collection[Stage] = (),
 ) -> list[Group]:
     """Reductions along the memory are seeds first, since they can take in the most.
 
-    With `side_by_side`, stages of one shape share a kernel just to save a launch.
+    Stages of one shape in `side_by_side` share a kernel just to save a launch.
     """
     nodes = [node for node in flow.nodes.values() if node.definition is not None]
     styles = {node: style_of(node) for node in nodes}
@@ -136,6 +136,7 @@ def grouped(
     for node in nodes:
         for load in (*node.loads, *node.stores):
             touching.setdefault(load.buffer, []).append(node)
+    small = {node for node in nodes if node.stage in side_by_side}
     groups: dict[Node, Group] = {}
     for node in sorted(
         nodes, key=lambda n: (styles[n] is Style.POINTWISE, styles[n] is not Style.ROWS)
@@ -144,9 +145,10 @@ def grouped(
             continue
         group = groups[node] = seeded(node, styles[node], shapes)
         grown = group.style is not Style.ALONE and not node.is_pinned
+        beside = small if node in small else set()
         while grown and len(group.members) < _MOST_MEMBERS:
             near = {each for buffer in group.accesses for each in touching[buffer]}
-            near = (set(nodes) if side_by_side else near) - groups.keys()
+            near = (near | beside) - groups.keys()
             candidates = sorted(
                 (n for n in near if styles[n] is not Style.ALONE and not n.is_pinned),
                 key=positions.__getitem__,
@@ -154,7 +156,7 @@ def grouped(
             fitting = (
                 m
                 for each in candidates[: 2 * _MOST_MEMBERS]
-                for m in _fits(group, each, shapes, side_by_side)
+                for m in _fits(group, each, shapes, each in beside)
             )
             member = next(
                 (m for m in fitting if admits(group, m) and _stays_acyclic(group, m.node, groups)),

@@ -15,6 +15,7 @@ from tex.auto.steps import (
     fused,
     join,
     on_threads,
+    partial_results,
     unrolled,
     vectorized,
     widest_lanes,
@@ -51,10 +52,16 @@ def can_be_resident(group: Group, shapes: Shapes) -> bool:
     return known and 0 < shapes.count(group.seed.inner) <= longest
 
 
-def can_fold_rows(group: Group, shapes: Shapes) -> bool:
-    """Whether each block has the registers to keep a sum over its rows for each column."""
-    few = _has_few_rows(group, shapes)
-    return few or _FEW_ROWS**2 <= shapes.count(group.seed.inner) <= _BEST_SHARE * _MOST_THREADS // 2
+def can_hold(group: Group, member: Member, shapes: Shapes) -> bool:
+    """A sum over the rows needs registers for each column; over few rows, only inputs."""
+    if _has_few_rows(group, shapes):
+        nodes = [*group.nodes, member.node]
+        across = (each.node for each in (*group.members, member) if each.folds_rows)
+        return not any(producer in nodes for node in across for producer in node.producers)
+    return (
+        not member.folds_rows
+        or _FEW_ROWS**2 <= shapes.count(group.seed.inner) <= _BEST_SHARE * _MOST_THREADS // 2
+    )
 
 
 def _has_few_rows(group: Group, shapes: Shapes) -> bool:
@@ -97,13 +104,20 @@ def schedule_rows(group: Group, flow: Dataflow, shapes: Shapes) -> list[Stage]:
             _spread(stage, member.inner, spread)
     if not spread.resident:
         _share_loads(group, sites)
-    leader, site = join(replace(group, members=along), sites)
+    partials = [_sum_in_each_block(m, flow, blocks, spread) for m in across if persistent]
+    if sites:
+        leader, site = join(replace(group, members=along), sites)
+    else:
+        leader = partials.pop()
+        site = leader.leaves[1]
+        for member in along:
+            member.stage.compute_at(leader, site)
     for copy, inner in copies:
         copy.compute_at(leader, site)
         _spread(copy, inner, spread)
     if persistent:
-        for member in across:
-            _sum_in_each_block(member, flow, blocks, spread).compute_with(leader, site)
+        for partial in partials:
+            partial.compute_with(leader, site)
         return [member.stage for member in across]
     for member in across:
         arrange(member.stage, [*member.inner, *member.rows])
@@ -216,8 +230,7 @@ def _sum_in_each_block(member: Member, flow: Dataflow, blocks: int, spread: _Spr
     dims = [stage.spatial_axes.index(axis) for axis in member.inner]
     arrange(stage, member.rows)
     block, _ = stage.split(fused(stage, member.rows), nparts=blocks)
-    factored = s.rfactor(stage, block)
-    partial = s[factored[0] if isinstance(factored, list) else factored]
+    partial = partial_results(s, stage, block)
     own, *columns = partial.spatial_axes
     inner = [columns[dim] for dim in dims]
     partial.reorder(own, *partial.root_axes[1 + len(columns) :], *inner)

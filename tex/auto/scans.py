@@ -9,7 +9,7 @@ from tex.auto.dataflow import Dataflow, Node
 from tex.auto.shapes import Shapes, clamp, lanes_for, power_at_least
 from tex.auto.steps import THREADS, arrange, bind, fused, on_grid, on_threads, unrolled, vectorized
 from tex.ir.dtypes import is_float, size_in_bytes
-from tex.ir.expr import product
+from tex.ir.expr import Expr, product
 from tex.schedule.stage import Stage
 from tex.target import WARP_SIZE
 from tex.tensor.axis import Axis
@@ -47,9 +47,15 @@ def schedule_scan(node: Node, shapes: Shapes) -> None:
     arrange(stage, [*rows, along])
     row = fused(stage, rows)
     across = fastest_axis(moved[-1], node, shapes) is not along
-    if across and (count >= 64 * shapes.multiprocessors or length <= THREADS):
+    if across and (count >= THREADS * shapes.multiprocessors or length <= THREADS):
         on_grid(stage, row)
         unrolled(stage, along, 8)
+        return
+    if across and count >= 8 * shapes.multiprocessors:
+        # Neighbouring threads keep neighbouring columns, and a block goes down them in tiles.
+        width = WARP_SIZE if count >= WARP_SIZE * shapes.multiprocessors else 8
+        bind(stage, on_threads(stage, row, width)[0], "blockIdx.x")
+        on_threads(stage, unrolled(stage, along, _SHARE)[0], _SHARE, "threadIdx.y")
         return
     lanes = lanes_for(load.dtype for load in moved)
     lanes = 1 if across else shapes.divisor(along.extent, lanes) if rows else lanes
@@ -86,8 +92,9 @@ def schedule_compaction(update: Node, flow: Dataflow, shapes: Shapes) -> list[No
     reads = [load for load in update.loads if scans and flow.producer_of(load) is scans[0]]
     if len(reads) != 1 or scans[0].stage.is_output:
         return []
-    scan, axes = scans[0], {axis.index: axis for axis in update.axes}
-    own = [axes.pop(subscript, None) for subscript in reads[0].args]  # type: ignore[call-overload]
+    scan = scans[0]
+    axes: dict[Expr, Axis] = {axis.index: axis for axis in update.axes}
+    own = [axes.pop(subscript, None) for subscript in reads[0].args]
     pairs = [(a, b) for a, b in zip(scan.axes, own, strict=True) if b is not None]
     reduction = scan.reduction
     if len(pairs) < len(own) or reduction is None or reduction.reverse:

@@ -8,6 +8,7 @@ from tex.auto.access_patterns import heaviest
 from tex.auto.dataflow import Dataflow
 from tex.auto.grouping import Group, Member
 from tex.auto.shapes import Shapes, lanes_for
+from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.threads import thread_axis
 from tex.tensor.axis import Axis
@@ -61,6 +62,11 @@ def on_grid(stage: Stage, axis: Axis) -> Axis:
     block, thread = on_threads(stage, axis, THREADS)
     bind(stage, block, "blockIdx.x")
     return thread
+
+
+def partial_results(s: Schedule, stage: Stage, axis: Axis, place: int = 0) -> Stage:
+    factored = s.rfactor(stage, axis, place)
+    return s[factored[0] if isinstance(factored, list) else factored]
 
 
 def widest_lanes(group: Group, shapes: Shapes) -> int:
