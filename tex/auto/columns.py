@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from dataclasses import dataclass
 
 from tex.auto.grouping import Group, Member
@@ -22,6 +23,7 @@ from tex.tensor.axis import Axis
 _IN_FLIGHT = 8
 # A row of up to this many vectors gets exactly as many threads, so that warps read across rows.
 _NARROW = 64
+_LENGTHS = tuple(2 * 8**power for power in range(8))
 _BLOCKS_EACH = 4
 _SMALLEST_SPLIT = 2**20
 
@@ -38,8 +40,16 @@ class _Tile:
     wraps: bool
 
 
+def _length(group: Group, shapes: Shapes) -> int:
+    """Of the reduction. One that varies counts as the nearest of a few, to share compilations."""
+    length = shapes.count(group.seed.inner)
+    if not any(axis.extent.variables for axis in group.seed.inner):
+        return length
+    return min(_LENGTHS, key=lambda each: abs(math.log(each / max(length, 1))))
+
+
 def _tile(group: Group, shapes: Shapes) -> _Tile:
-    last, length = group.seed.rows[-1].extent, shapes.count(group.seed.inner)
+    last, length = group.seed.rows[-1].extent, _length(group, shapes)
     lanes = shapes.divisor(last, widest_lanes(group, shapes))
     vectors, results = max(shapes.value(last) // lanes, 1), shapes.count(group.seed.rows) // lanes
     plenty = results >= shapes.multiprocessors * 1024
@@ -63,7 +73,7 @@ def _coarse(count: int) -> int:
 
 def strips_needed(group: Group, shapes: Shapes) -> int:
     """Into how many parts to cut the reduction, for blocks to fill the device in one wave."""
-    tile, length = _tile(group, shapes), shapes.count(group.seed.inner)
+    tile, length = _tile(group, shapes), _length(group, shapes)
     results = shapes.count(group.seed.rows)
     blocks = power_at_least(-(-results // (tile.lanes * tile.width * tile.depth)))
     if results * length < 8 * _SMALLEST_SPLIT and length < 64 * tile.height:
@@ -73,12 +83,10 @@ def strips_needed(group: Group, shapes: Shapes) -> int:
 
 
 def schedule_columns(group: Group, shapes: Shapes) -> None:
-    tile = _tile(group, shapes)
-    if tile.width * tile.lanes == shapes.value(last := group.seed.rows[-1].extent) and shapes.knows(
-        last
-    ):
+    tile, last = _tile(group, shapes), group.seed.rows[-1].extent
+    if shapes.knows(last) and tile.width * tile.lanes == shapes.value(last):
         shapes.fix(last)
-    steps = clamp(_coarse(shapes.count(group.seed.inner) // tile.height) * 2, 1, _IN_FLIGHT)
+    steps = clamp(_coarse(_length(group, shapes) // tile.height) * 2, 1, _IN_FLIGHT)
     sites: dict[Member, Axis] = {}
     for member in group.members:
         stage = member.stage
