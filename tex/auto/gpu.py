@@ -13,6 +13,7 @@ from tex.auto.lone_stages import schedule_alone
 from tex.auto.pointwise import schedule_pointwise
 from tex.auto.scans import schedule_compaction, schedule_scan
 from tex.auto.shapes import Shapes
+from tex.auto.short_rows import are_short, schedule_short_rows
 from tex.auto.windows import schedule_window
 from tex.schedule.exponentials import find_peak
 from tex.schedule.schedule import Schedule
@@ -125,6 +126,8 @@ def _schedule_all(groups: list[Group], flow: Dataflow, shapes: Shapes) -> None:
             match group.style:
                 case Style.POINTWISE if group.seed.stage not in finished:
                     schedule_pointwise(group, flow, shapes)
+                case Style.ROWS if are_short(group, shapes):
+                    schedule_short_rows(group, flow, shapes)
                 case Style.ROWS:
                     if left := rows.schedule_rows(group, flow, shapes):
                         finished |= _finish([flow.nodes[each] for each in left], alone, flow)

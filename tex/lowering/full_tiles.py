@@ -8,7 +8,7 @@ from dataclasses import replace
 from tex.arith.analyzer import Analyzer
 from tex.arith.bounds import bound
 from tex.ir.dtypes import INDEX
-from tex.ir.expr import FALSE, TRUE, Call, Const, Expr, Op, Var, all_of, conjuncts
+from tex.ir.expr import THREAD_INDICES, Call, Const, Expr, Op, Var, all_of, conjuncts
 from tex.ir.function import LoopFunction
 from tex.ir.stmt import Allocate, Body, For, If, Let, Produce, Stmt, Store
 from tex.ir.visit import map_statements, walk
@@ -34,6 +34,9 @@ class _Separator(ScopedRewriter):
         if isinstance(stmt, For) and stmt.kind in self._kinds and all(map(_is_plain, inside)):
             tests: dict[Expr, Expr] = {}
             _collect(stmt, analyzer, analyzer, set(), tests)
+            if stmt.kind != "vectorized":
+                # A test of the thread alone would part every block, not just those at an edge.
+                tests = {g: t for g, t in tests.items() if not t.variables <= set(THREAD_INDICES)}
             if tests:
                 return self._separated(stmt, tests, analyzer)
         return super().statement(stmt, analyzer)
@@ -47,6 +50,8 @@ class _Separator(ScopedRewriter):
             )
 
         full = map_statements((tile,), unguarded)
+        if tile.kind != "vectorized":
+            full = _Separator(("vectorized",)).body(full, analyzer)
         # A partial tile still moves most of its elements in whole vectors.
         partial: Body = (tile,)
         if tile.kind != "vectorized":
@@ -76,7 +81,7 @@ def _collect(
         for guard in conjuncts(stmt.condition):
             if (test := holds_throughout(guard, analyzer, loops)) is not None:
                 test = outside.simplify(test)
-                if test is not FALSE and test is not TRUE:
+                if not isinstance(test, Const):
                     tests[guard] = test
     for inner in getattr(stmt, "body", ()):
         _collect(inner, analyzer, outside, loops, tests)

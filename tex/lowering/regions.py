@@ -230,6 +230,8 @@ class _Finder:
                 limit = bound(each.analyzer, poly, each.inner, upper=name == "max")
                 if limit is None:
                     return None
+                if name == "max":
+                    limit = _under_guards(each.analyzer, poly, limit, each.inner)
                 limits.append(each.analyzer.render(limit))
             ends.append(site.poly(reduce(lambda a, b: apply(name, a, b), limits)))
         extent = ends[1] - ends[0] + 1
@@ -243,3 +245,13 @@ class _Finder:
                 return None
             extent = widest
         return ends[0], site.poly(apply("max", site.render(extent), Const(0)))
+
+
+def _under_guards(analyzer: Analyzer, poly: Poly, limit: Poly, inner: Set[Var]) -> Poly:
+    """The loops' ranges give the upper `limit`, but the guard of a split can stop short of it."""
+    moving, fixed = poly.partition(lambda monomial: any(a.variables & inner for a in monomial))
+    reach = (limit - fixed).value
+    if not moving or reach is None or reach <= 0:
+        return limit
+    tighter = constant_upper_bound(analyzer, moving)
+    return limit if tighter is None or tighter >= reach else fixed + tighter
