@@ -8,7 +8,7 @@ from enum import Enum, auto
 from tex.auto.dataflow import Node
 from tex.auto.shapes import Shapes
 from tex.ir.dtypes import size_in_bytes
-from tex.ir.expr import Load, constant_of
+from tex.ir.expr import Const, Load, Var
 from tex.tensor.axis import Axis
 
 _LARGEST_WINDOW = 128
@@ -71,8 +71,7 @@ def windowed_loads(node: Node) -> list[Load]:
 
 def _is_a_row(load: Load, node: Node, shapes: Shapes) -> bool:
     """Whether its windows lie side by side, and are long enough for threads to share one."""
-    axis = fastest_axis(load, node, shapes)
-    long = axis is not None and axis.kind == "reduce" and shapes.value(axis.extent) >= _SHORTEST_ROW
+    long = any(shapes.value(axis.extent) >= _SHORTEST_ROW for axis in node.of_kind("reduce"))
     return long and shapes.count(node.axes) <= shapes.value(load.buffer.element_count)
 
 
@@ -82,8 +81,8 @@ def style_of(node: Node, shapes: Shapes) -> Style:
     if not node.regroups or not node.is_box or not node.loads:
         return Style.ALONE
     reduced = node.of_kind("reduce")
-    constant = all(constant_of(shapes.analyzer.simplify(axis.extent)) for axis in reduced)
-    known = constant or all(shapes.knows(axis.extent) for axis in reduced)
+    extents = [shapes.analyzer.simplify(axis.extent) for axis in reduced]
+    known = all(isinstance(each, Const | Var) and shapes.knows(each) for each in extents)
     short = known and 0 < shapes.count(reduced) <= _LARGEST_WINDOW
     if short and not all(_is_a_row(load, node, shapes) for load in windowed_loads(node)):
         return Style.WINDOW

@@ -7,7 +7,7 @@ from dataclasses import dataclass, field
 from functools import cached_property
 
 from tex.auto.shapes import Shapes
-from tex.ir.expr import ZERO, Expr, Load
+from tex.ir.expr import ZERO, Expr, Load, Op
 from tex.ir.visit import loads_in, substitute
 from tex.schedule.inlining import definitions_of
 from tex.schedule.relations import values_from_leaves
@@ -138,7 +138,13 @@ def _add_accesses(node: Node, definition: Definition, shapes: Shapes) -> None:
     place = definition.scatter.subscripts if definition.scatter else own
     node.loads = loads_in(definition.expressions())
     node.stores = [Load(tensor, place) for tensor in stage.tensors]
-    if stage.relations:
+    # A stage that took over fused loops takes them apart again in its subscripts.
+    divides = any(
+        isinstance(each, Op) and each.name in ("floordiv", "floormod")
+        for load in node.loads
+        for each in load.args
+    )
+    if stage.relations or (divides and node.is_box and all(a.start is ZERO for a in node.axes)):
         analyzer = shapes.analyzer
         made = [axis for relation in stage.relations for axis in relation.made]
         extents = {axis.index: axis.extent for axis in (*stage.root_axes, *made)}

@@ -225,9 +225,15 @@ def _copies(group: Group, flow: Dataflow, members: list[Member]) -> list[tuple[S
     return copies
 
 
+def _roots(stage: Stage, axis: Axis) -> list[Axis]:
+    """The axes that were fused into this one."""
+    fuse = next((each for each in stage.relations if each.made[0] is axis), None)
+    return [root for part in fuse.consumed for root in _roots(stage, part)] if fuse else [axis]
+
+
 def _sum_in_each_block(member: Member, flow: Dataflow, blocks: int, spread: _Spread) -> Stage:
     stage, s = member.stage, flow.schedule
-    dims = [stage.spatial_axes.index(axis) for axis in member.inner]
+    dims = [stage.spatial_axes.index(root) for axis in member.inner for root in _roots(stage, axis)]
     arrange(stage, member.rows)
     block, _ = stage.split(fused(stage, member.rows), nparts=blocks)
     partial = partial_results(s, stage, block)
