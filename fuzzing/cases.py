@@ -3,7 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Callable
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from random import Random
 
 import tex
@@ -13,12 +13,18 @@ from fuzzing.recurrences import random_recurrence, schedule_recurrence
 from fuzzing.samples import Sample
 from fuzzing.steps import take_blind_step
 from tex import te
+from tex.api.functions import example_of
+from tex.auto.automatic import automatic_schedule
+from tex.auto.example import Example
 from tex.errors import InternalError, ScheduleError
+from tex.runtime.arguments import Form, arrange
 from tex.schedule.schedule import Schedule
+from tex.sim.numpy_ops import Array
 from tex.target import DEFAULT_ARCH, Target
 
 # Each generator with its weight. Only a `wild` schedule may be refused.
-MODES = {"wild": 6, "legal": 3, "auto": 1}
+# A `huge` case is an automatic one that is too large to run: it is only lowered and planned.
+MODES = {"wild": 6, "legal": 3, "auto": 1, "huge": 0.5}
 _DARING = 0.04
 
 
@@ -35,6 +41,12 @@ class Case:
     refused_steps: int = 0
     schedule: Schedule | None = field(default=None, repr=False)
 
+    def arrays(self) -> list[Array]:
+        """The arguments of a call."""
+        if self.mode == "huge":
+            return [each.outline() for each in self.sample.inputs]
+        return self.sample.arrays()
+
 
 def new_case(seed: int, number: int, modes: tuple[str, ...], only_gpu: bool, draw: int) -> Case:
     """A case without a schedule yet. It does not depend on any other case."""
@@ -42,20 +54,34 @@ def new_case(seed: int, number: int, modes: tuple[str, ...], only_gpu: bool, dra
     rng = Random(f"{name}:{draw}")
     mode = rng.choices(modes, [MODES[each] for each in modes])[0]
     on_gpu = rng.random() < 0.7 or only_gpu
-    arch = "sm_80" if rng.random() < 0.2 and mode == "auto" else DEFAULT_ARCH
+    automatic = mode in ("auto", "huge")
+    arch = "sm_80" if rng.random() < 0.2 and automatic else DEFAULT_ARCH
     is_recurrence = rng.random() < 0.02
-    large = rng.random() < 0.3 and mode == "auto" and on_gpu
-    sample = random_recurrence(rng) if is_recurrence else random_program(rng, large)
+    scale = "large" if rng.random() < 0.6 and automatic else "small"
+    scale = "huge" if mode == "huge" else scale
+    sample = random_recurrence(rng) if is_recurrence else random_program(rng, scale, automatic)
     target = Target(f"cuda -arch={arch}" if on_gpu else "cpu")
     return Case(name, mode, sample, target, rng, is_recurrence)
+
+
+def _example(case: Case, function: tex.Function) -> Example | None:
+    """A device with few multiprocessors takes the rules for large sizes at small ones."""
+    if case.rng.random() < 0.2:
+        return None
+    checked = function.checked(arrange(function.signature, case.arrays(), Form()))
+    example = example_of(*checked, case.target)
+    if case.mode == "huge":
+        return example
+    return replace(example, multiprocessors=case.rng.choice((1, 1, 2, 3, 132)))
 
 
 def add_schedule(case: Case, function: tex.Function) -> Schedule:
     """Sets `case.schedule` before the first step, so that a failure can show the steps so far."""
     rng, on_gpu = case.rng, case.target.has_threads
-    if case.mode == "auto":
-        examples = case.sample.arrays() if rng.random() < 0.6 else []
-        case.schedule = tex.auto_schedule(function, *examples, target=case.target)
+    if case.mode in ("auto", "huge"):
+        case.schedule = automatic_schedule(
+            function.program, case.target, _example(case, function), function
+        )
         return case.schedule
     s = case.schedule = te.create_schedule(function)
     daring = _DARING if case.mode == "wild" else 0

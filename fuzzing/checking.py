@@ -57,10 +57,12 @@ class Trial:
         assert case.schedule is not None
         with self.phase("lowering"):
             try:
-                self.lowering = lowered(case.schedule, case.target, case.sample.arrays())
+                self.lowering = lowered(case.schedule, case.target, case.arrays())
             except (ScheduleError, BeyondLimits):
                 if case.mode != "wild":
                     raise
+                return
+            if case.mode == "huge":
                 return
             with np.errstate(all="ignore"):
                 expected = tex.reference(self._function, *self.lowering.arrays)
@@ -98,7 +100,7 @@ def run_trials(trials: Sequence[Trial], backends: Sequence[str]) -> None:
     """Runs each lowered trial on every back end that takes it, until it fails on one."""
     for backend in (each for each in BACKENDS if each in backends):
         groups: dict[object, dict[Trial, Lowering]] = defaultdict(dict)
-        for trial in trials:
+        for trial in (each for each in trials if each.case.mode != "huge"):
             lowering = trial.lowering
             if lowering and not trial.failure and lowering.target.has_threads in BACKENDS[backend]:
                 groups[lowering.target, lowering.index_bits][trial] = lowering

@@ -170,6 +170,28 @@ class LoopPlan:
                 if self._stage.site is None and self._dice.chance(0.3):
                     self._stage.set_store_predicate(te.thread_axis(tag).var.equal(0))
 
+    def scan_across_threads(self) -> None:
+        """Binds inner parts of a scan to threads, and at times the rest to blocks."""
+        stage, rng = self._stage, self._rng
+        if len(free := self._free("scan")) != 1 or free[0] is not stage.leaves[-1]:
+            return
+        (rest,) = free
+        for tag in self._unused(THREADS)[: rng.choice((1, 1, 2))]:
+            if self._dice.chance(0.5):
+                rest, step = stage.split(rest, factor=rng.choice(FACTORS))
+                stage.unroll(step)
+            rest, thread = stage.split(rest, factor=rng.choice(_WIDTHS[tag]))
+            self._bind(thread, tag)
+        if self._dice.chance(0.4) and self._dice.allows(not stage.spatial_axes):
+            self._bind(rest, BLOCKS[0])
+
+    def fold_in_a_cluster(self) -> None:
+        """Binds a part of the reduction to the blocks of a cluster."""
+        if (free := self._free("reduce")) and self._rectangular:
+            part = self._split(self._rng.choice(free), self._rng.choice(FACTORS), outer=True)
+            self._bind(part, self._rng.choice(self._unused(BLOCKS)))
+            self._stage.combine_blocks("cluster")
+
     def fold_across_blocks(self) -> None:
         """Binds a part of the reduction to blocks, which combine by atomics."""
         op, free = self._stage.op, self._free("reduce")

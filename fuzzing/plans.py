@@ -12,6 +12,7 @@ from fuzzing.steps import FACTORS, SCOPES, computed_stages
 from tex import te
 from tex.arith.analyzer import Analyzer
 from tex.ir.visit import loads_in
+from tex.schedule.exponentials import find_peak
 from tex.schedule.inlining import definitions_of
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
@@ -42,6 +43,7 @@ def plan_schedule(
         if value % (divisor := rng.choice((2, 3, 4))) == 0 and rng.random() < 0.5:
             s.assume(s.size(name) % divisor == 0)
     planner = _Planner(s, Dice(rng, on_gpu, daring, bounded))
+    attempt(planner.merge_exponentials)
     for _ in range(rng.choice((0, 1, 1, 1, 2, 2, 3))):
         attempt(rng.choice((planner.cache_read, planner.cache_write, planner.rfactor)))
     for stage in computed_stages(s):
@@ -66,6 +68,11 @@ class _Planner:
 
     def _rewritable(self) -> list[Stage]:
         return [each for each in computed_stages(self._s) if not isinstance(each.op, UpdateOp)]
+
+    def merge_exponentials(self) -> None:
+        for stage in self._rewritable():
+            if find_peak(self._s, stage, Analyzer()) and self._dice.chance(0.5):
+                self._s.merge_exponentials(stage)
 
     def cache_read(self) -> None:
         s = self._s
@@ -102,6 +109,11 @@ class _Planner:
                 stage.compute_inline()
             elif stage.is_output and self._dice.chance(0.3):
                 stage.compute_inline(keep=True)
+        elif plain and stage.is_output and self._dice.chance(0.3):
+            s, tensor = self._s, stage.tensors[0]
+            readers = [each for each in self._rewritable() if tensor in s.definition(each).inputs]
+            if readers:
+                s.inline_into(tensor, self._rng.sample(readers, self._rng.randint(1, len(readers))))
 
     def find_readers(self) -> None:
         found = definitions_of(self._s, Analyzer())
@@ -203,13 +215,18 @@ class _Planner:
         if dice.on_gpu:
             folds = dice.allows(not stage.tensorized)
             if folds and not around and stage not in self._pair and dice.chance(0.25):
-                plan.fold_across_blocks()
+                rng.choice((plan.fold_across_blocks, plan.fold_in_a_cluster))()
+            if dice.chance(0.6) and dice.allows(not around):
+                plan.scan_across_threads()
             if folds and dice.chance(0.35) and dice.allows(_is_uniform(around)):
                 plan.fold_across_threads()
             if dice.chance(0.85) and dice.allows(not around or stage.scope == "shared"):
                 plan.bind_threads()
             if dice.allows(not around):
                 plan.bind_blocks()
+            summing = isinstance(stage.op, UpdateOp) and stage.op.mode != "set"
+            if summing and dice.chance(0.5) and dice.allows(dice.bounded):
+                stage.privatize()
         plan.mark()
         if (axes := stage.spatial_axes) and dice.allows(not self._is_kept_whole(stage)):
             if dice.chance(0.08):

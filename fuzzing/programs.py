@@ -10,12 +10,17 @@ from random import Random
 from fuzzing.samples import LAYOUTS, Input, Sample
 
 _SMALL = (1, 2, 2, 3, 3, 4, 4, 5, 6, 7, 8, 8, 9, 11, 12, 13, 16, 17, 33)
-_LARGE = (31, 32, 64, 100, 128, 129, 255, 256, 1000, 1024, 1025, 2048, 3001, 4096, 9000, 33000)
+_MIDDLING = (31, 32, 64, 100, 128, 129, 255, 256, 512, 768, 1000)
+_LARGE = (*_MIDDLING, 1024, 1025, 2048, 3001, 4096, 9000, 16384, 33000, 66000)
+_HUGE = (4099, 8192, 50257, 65536, 131072, 262144, 300000, 1000003, 2**22, 2**26, 2**31 + 8)
+# For each scale: the sizes that one dimension has and any can have, and the most elements.
+_SCALES = {"large": (_LARGE, 140_000), "huge": ((*_LARGE, *_HUGE), 2**32)}
 _TYPES = {"f32": "float32", "f16": "float16", "bf16": "bfloat16", "f64": "float64"}
 _TYPES |= {"i32": "int32", "i64": "int64", "i8": "int8"}
 # Whole numbers below this are exact in f32.
 _EXACT = 2**23
 _LARGEST_INPUT = 7
+_LONGEST_RAGGED = 330
 
 
 @dataclass(frozen=True)
@@ -56,21 +61,23 @@ def _with(items: Sequence[str], place: int, item: str) -> list[str]:
     return [*items[:place], item, *items[place + 1 :]]
 
 
-def random_program(rng: Random, large: bool = False) -> Sample:
-    """One to four random forms in a row. A `large` program has a dimension of up to thousands."""
-    writer = _Writer(rng, large)
+def random_program(rng: Random, scale: str = "small", layers: bool = False) -> Sample:
+    """One to four random forms in a row. A "huge" program is too large to run."""
+    writer = _Writer(rng, scale, layers)
     for _ in range(rng.choice((1, 1, 1, 1, 1, 2, 2, 2, 3, 4))):
         writer.extend()
     return writer.finished()
 
 
 class _Writer:
-    def __init__(self, rng: Random, large: bool) -> None:
+    def __init__(self, rng: Random, scale: str, layers: bool) -> None:
         self.rng = rng
         self.dtype = rng.choices(list(_TYPES), (12, 1, 1, 1, 3, 1, 1))[0]
-        self._symbolic = rng.choice((0, 0, 0, 0.5, 1))
+        self._forms = _FORMS | _LAYERS if layers else _FORMS
+        self.is_huge = scale == "huge"
+        self._symbolic = rng.choice((0, 0.5, 1, 1) if layers else (0, 0, 0, 0.5, 1))
         self._strided = rng.choice((0, 0, 0.6))
-        self._most_elements = 70_000 if large else rng.choice((30, 50, 100))
+        self._large, self._most_elements = _SCALES.get(scale) or ((), rng.choice((30, 50, 100)))
         self._sizes: dict[str, int] = {}
         self._parameters: list[str] = []
         self._inputs: list[Input] = []
@@ -78,15 +85,15 @@ class _Writer:
         self._defined: list[_Tensor] = []
         self._unread: list[_Tensor] = []
         self._rounded: list[str] = []
-        dims = [self._named(rng.choice(_LARGE))] if large else []
+        dims = [self._named(rng.choice(self._large))] if self._large else []
         while len(dims) < rng.choice((1, 2, 2, 2, 3, 3)):
-            dims.insert(rng.randint(0, len(dims)), self.dimension(dims, large))
+            dims.insert(rng.randint(0, len(dims)), self.dimension(dims, large=True))
         self._readable = [self.input(dims)]
 
     def extend(self) -> None:
         recent = self.rng.random() < 0.7
         source = self._readable[-1] if recent else self.rng.choice(self._readable)
-        forms = _FORMS if source.dims else {_elementwise: 1, _broadcast: 2}
+        forms = self._forms if source.dims else {_elementwise: 1, _broadcast: 2}
         self.rng.choices(list(forms), list(forms.values()))[0](self, source)
 
     def finished(self) -> Sample:
@@ -100,7 +107,7 @@ class _Writer:
         return Sample(source, tuple(self._inputs), self._sizes, frozenset(self._rounded))
 
     def dimension(self, beside: Sequence[_Dim], large: bool = False, empty: bool = True) -> _Dim:
-        choices = (*_SMALL, *_LARGE) if large else _SMALL
+        choices = (*_SMALL, *self._large) if large else _SMALL
         fitting = [n for n in choices if n * _count(beside) <= self._most_elements] or [1, 2]
         return self._named(0 if empty and self.rng.random() < 0.02 else self.rng.choice(fitting))
 
@@ -283,7 +290,7 @@ def _reduction(w: _Writer, x: _Tensor) -> None:
 def _ragged(w: _Writer, x: _Tensor) -> None:
     place = w.rng.randrange(len(x.dims))
     i, dim, dims = x.indices[place], x.dims[place], list(x.dims)
-    if dim.text == "0" or dim.value > max(_LARGE) // 100:
+    if dim.text == "0" or dim.value > _LONGEST_RAGGED:
         return _reduction(w, x)
     if w.rng.random() < 0.3:
         rows = dims[place] = w.dimension([*dims[:place], *dims[place + 1 :]])
@@ -298,7 +305,7 @@ def _ragged(w: _Writer, x: _Tensor) -> None:
 
 def _matmul(w: _Writer, x: _Tensor) -> None:
     *rows, inner = x.dims
-    columns = w.dimension([*rows, _Dim("", min(inner.value, 3))])
+    columns = w.dimension([*rows, _Dim("", min(inner.value, 3))], large=w.is_huge)
     dims = [*rows, columns]
     *outer, column = _indices(dims)
     left, most = w.read(x, [*outer, "k"], _count([inner]) * _LARGEST_INPUT)
@@ -344,19 +351,152 @@ def _update(w: _Writer, x: _Tensor) -> None:
     w.lines.append(f"{total.at(_with(x.indices, 0, row))} {mode} {value}{where}")
 
 
+class _Rows:
+    """Some dimensions of a tensor are folded; the others pick a row."""
+
+    def __init__(self, w: _Writer, x: _Tensor, places: Sequence[int]) -> None:
+        self._w = w
+        folded = dict(zip(places, "kpqrs"))
+        self.dims = [dim for n, dim in enumerate(x.dims) if n not in folded]
+        self.length = _count([x.dims[n] for n in folded])
+        self._empty = any(x.dims[n].value == 0 for n in folded)
+        self.ranges = _ranges(list(folded.values()), [x.dims[n] for n in folded])
+        outer = iter(_indices(self.dims))
+        # Subscripts: of `x` within a fold, and of a fold's result in a formula of the shape of `x`.
+        self.within = [folded.get(n) or next(outer) for n in range(len(x.dims))]
+        self.back = [index for n, index in enumerate(x.indices) if n not in folded]
+        if w.rng.random() < 0.2:
+            # The folded dimensions stay, with a length of 1.
+            self.dims = [_Dim("1", 1) if n in folded else dim for n, dim in enumerate(x.dims)]
+            self.within = [folded.get(n, index) for n, index in enumerate(x.indices)]
+            self.back = ["0" if n in folded else index for n, index in enumerate(x.indices)]
+
+    def fold(self, term: str) -> _Tensor:
+        """`term` is at most 25 in magnitude."""
+        formula = self._w.fold(self.ranges, term, self._empty)
+        return self._w.define(self.dims, formula, 25 * self.length + 9)
+
+
+def _digit(w: _Writer, x: _Tensor, subscripts: Sequence[str]) -> str:
+    return f"({w.read(x, subscripts)[0]} % 5)"
+
+
+def _some_places(w: _Writer, x: _Tensor) -> list[int]:
+    rank = len(x.dims)
+    if w.rng.random() < 0.6:
+        return list(range(rank - w.rng.choice((1, 1, max(rank - 1, 1))), rank))
+    return w.rng.sample(range(rank), w.rng.randint(1, max(rank - 1, 1)))
+
+
+def _norm(w: _Writer, x: _Tensor) -> None:
+    rows = _Rows(w, x, _some_places(w, x))
+    term, own = _digit(w, x, rows.within), _indices(rows.dims)
+    centre = rows.fold(term)
+    spread = rows.fold(f"({term} - {_digit(w, centre, own)}) * {term}")
+    value, first, second = (
+        _digit(w, *each) for each in ((x, x.indices), (centre, rows.back), (spread, rows.back))
+    )
+    weight, most = w.partner(x.dims, x.indices)
+    w.define(x.dims, f"({value} - {first}) * {second} + {weight}", most + 25)
+
+
+def _norm_backward(w: _Writer, x: _Tensor) -> None:
+    places, y = _some_places(w, x), w.input(x.dims)
+    rows = _Rows(w, x, places)
+    first = rows.fold(_digit(w, x, rows.within))
+    second = rows.fold(f"{_digit(w, x, rows.within)} * {_digit(w, y, rows.within)}")
+    slope = f"{_digit(w, y, x.indices)} * {_digit(w, second, rows.back)}"
+    w.define(x.dims, f"{_digit(w, x, x.indices)} - {_digit(w, first, rows.back)} - {slope}", 35)
+    if others := [n for n in range(len(x.dims)) if n not in places]:
+        columns = _Rows(w, x, others)
+        columns.fold(f"{_digit(w, x, columns.within)} * {_digit(w, y, columns.within)}")
+        if w.rng.random() < 0.7:
+            columns.fold(_digit(w, x, columns.within))
+
+
+def _siblings(w: _Writer, x: _Tensor) -> None:
+    rows = _Rows(w, x, _some_places(w, x))
+    for offset in range(w.rng.randint(2, 3)):
+        if w.rng.random() < 0.7:
+            rows.fold(f"{_digit(w, x, rows.within)} - {offset}")
+        else:
+            w.define(x.dims, f"{_digit(w, x, x.indices)} + {offset}", 8)
+
+
+def _group_norm(w: _Writer, x: _Tensor) -> None:
+    place = w.rng.randrange(len(x.dims))
+    dim, size = x.dims[place], w.rng.choice((2, 3, 4, 8))
+    if not dim.value or dim.value % size:
+        return _norm(w, x)
+    groups = _Dim(f"({dim.text} // {size})", dim.value // size)
+    i, later = x.indices[place], x.dims[place + 1 :]
+    folded = list("pqrs"[: len(later)])
+    term = _digit(w, x, [*x.indices[:place], f"{i} * {size} + k", *folded])
+    empty = any(each.value == 0 for each in later)
+    formula = w.fold([f"k < {size}", *_ranges(folded, later)], term, empty)
+    total = w.define([*x.dims[:place], groups], formula, 5 * size * _count(later) + 9)
+    centre = _digit(w, total, [*x.indices[:place], f"{i} // {size}"])
+    w.define(x.dims, f"{_digit(w, x, x.indices)} - {centre}", 10)
+
+
+def _pooling(w: _Writer, x: _Tensor) -> None:
+    window, stride = w.rng.choice(((2, 2), (3, 2), (3, 1), (4, 4)))
+    dims, subscripts, ranges = list(x.dims), x.indices, []
+    for place, k in zip(w.rng.sample(range(len(dims)), min(len(dims), 2)), "kp"):
+        if (dim := dims[place]).value >= window:
+            text = f"(({dim.text} - {window}) // {stride} + 1)"
+            dims[place] = _Dim(text, (dim.value - window) // stride + 1)
+            subscripts[place] = f"{stride} * {subscripts[place]} + {k}"
+            ranges.append(f"{k} < {window}")
+    if not ranges:
+        return _reduction(w, x)
+    term, most = w.read(x, subscripts, window**2 + 1)
+    w.define(dims, w.fold(ranges, term, False), most * window**2 + 9)
+
+
+def _compaction(w: _Writer, x: _Tensor) -> None:
+    place = w.rng.randrange(len(x.dims))
+    if any(dim.value == 0 for dim in x.dims):
+        return _scan(w, x)
+    *rows, i = outer = x.indices[: place + 1]
+    rest, dims = ["0"] * (len(x.dims) - len(outer)), x.dims[: place + 1]
+    keep, rank = f"{w.read(x, [*outer, *rest])[0]} > -3", f"rank{len(w.lines)}"
+    w.lines.append(f"{rank}[{', '.join(_ranges(outer, dims))}] = cumsum[{i}](i32({keep}))")
+    if w.rng.random() < 0.6:
+        count = f"sum[{i} < {dims[-1].text}](i32({keep}))"
+        w.define(dims[:-1], count if w.dtype == "i32" else f"{w.dtype}({count})", dims[-1].value)
+    value, most = w.read(x, x.indices)
+    packed = w.define(x.dims, f"{w.dtype}(-1)", most)
+    slot = _with(x.indices, len(rows), f"{rank}[{', '.join(outer)}] - 1")
+    w.lines.append(f"{packed.at(slot)} = {value} where {keep}")
+
+
+def _histogram(w: _Writer, x: _Tensor) -> None:
+    if "16" in w.dtype or any(dim.text == "0" for dim in x.dims):
+        return _scan(w, x)
+    bins, value = w.rng.choice((2, 16, 100)), _digit(w, x, x.indices)
+    total = w.define([_Dim(str(bins), bins)], f"{w.dtype}(1)", 5 * _count(x.dims) + 1)
+    slot = f"(i32({value}) + {x.indices[-1]} % 7) % {bins}"
+    w.lines.append(f"{total.at([slot])} {w.rng.choice(('+=', '+=', 'max=', 'min='))} {value}")
+
+
 def _normalised(w: _Writer, x: _Tensor) -> None:
     """A softmax or a mean. These are rounded, so nothing else may read them."""
-    if x.dims[-1].value == 0:
+    places = _some_places(w, x)
+    if any(x.dims[place].value == 0 for place in places):
         return
-    rows = x.indices[:-1]
-    each, own = (f"({w.read(x, [*rows, last])[0]} % 9)" for last in ("k", x.indices[-1]))
-    row, along = _Tensor("", x.dims[:-1], 0), f"k < {x.dims[-1].text}"
-    head, at = row.at(_ranges(rows, row.dims)), row.at(rows)
+    rows = _Rows(w, x, places)
+    each, own = (f"({w.read(x, subscripts)[0]} % 9)" for subscripts in (rows.within, x.indices))
+    row, along = _Tensor("", tuple(rows.dims), 0), ", ".join(rows.ranges)
+    head, at, back = row.at(_ranges(row.indices, row.dims)), row.at(row.indices), row.at(rows.back)
     if w.rng.random() < 0.3:
-        return w.define_rounded(x.dims, f"9 + {own} + mean[{along}]({each})")
+        w.lines.append(f"centre{head} = mean[{along}]({each})")
+        return w.define_rounded(x.dims, f"9 + {own} + centre{back}")
     w.lines.append(f"peak{head} = max[{along}]({each})")
     w.lines.append(f"total{head} = sum[{along}](exp(wide({each}) - peak{at}))")
-    w.define_rounded(x.dims, f"{w.dtype}(exp(wide({own}) - peak{at}) / total{at})")
+    if w.rng.random() < 0.2:
+        return w.define_rounded(row.dims, f"{w.dtype}(peak{at} + log(total{at}))")
+    w.define_rounded(x.dims, f"{w.dtype}(exp(wide({own}) - peak{back}) / total{back})")
 
 
 # Each form adds statements that read one tensor. The number is its weight.
@@ -373,4 +513,14 @@ _FORMS: dict[Callable[[_Writer, _Tensor], None], int] = {
     _scan: 2,
     _gather: 1,
     _update: 1,
+}
+# The shapes that automatic schedules have rules for.
+_LAYERS: dict[Callable[[_Writer, _Tensor], None], int] = {
+    _norm: 5,
+    _norm_backward: 4,
+    _siblings: 4,
+    _group_norm: 3,
+    _pooling: 3,
+    _compaction: 2,
+    _histogram: 1,
 }

@@ -18,12 +18,13 @@ def reproducer(trial: Trial, backends: Sequence[str]) -> str:
     assert trial.failure is not None
     kind = trial.failure.kind
     # Without some of its steps, a legal schedule may be refused with good reason.
-    if not kind.startswith(("scheduling", "lowering: ScheduleError")):
+    if trial.case.mode != "huge" and not kind.startswith(("scheduling", "lowering: ScheduleError")):
         trial = _shrunk(trial, [each for each in backends if kind.startswith((each, "compiling"))])
     case, failure = trial.case, trial.failure
     assert failure is not None
     remarks = [f"case {case.name} ({case.mode}, {case.target}) failed in {failure.kind}"]
     remarks += failure.details.splitlines()[:30]
+    maker = "outline()" if case.mode == "huge" else "array(seed)"
     return "\n".join(
         (
             *(f"# {line}" for line in remarks),
@@ -34,7 +35,7 @@ def reproducer(trial: Trial, backends: Sequence[str]) -> str:
             case.schedule.script() if case.schedule else "",
             case.sample.source,
             f"inputs = {list(case.sample.inputs)}",
-            "arrays = [each.array(seed) for seed, each in enumerate(inputs)]\n",
+            f"arrays = [each.{maker} for seed, each in enumerate(inputs)]\n",
         )
     )
 

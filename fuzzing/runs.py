@@ -47,7 +47,7 @@ def _drawn(settings: Settings, number: int, tally: Tally) -> Trial:
         if not trial.failure:
             trial.lower()
         cost = trial.lowering.serial_statements if trial.lowering else 0
-        if trial.failure or cost <= _MOST_STATEMENTS[trial.case.mode]:
+        if trial.failure or cost <= _MOST_STATEMENTS.get(trial.case.mode, cost):
             return trial
         draw += 1
         tally.redrawn += 1

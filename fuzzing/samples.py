@@ -33,6 +33,19 @@ class Input:
         dense = np.asarray(np.sort(values) if self.rising else values, to_numpy(self.dtype))
         return _laid_out(dense, self.layout) if self.shape else dense
 
+    def outline(self) -> Array:
+        """The shape, strides and alignment of `array`, over memory that must not be read."""
+        small = _laid_out(np.zeros((1,), to_numpy(self.dtype)), self.layout)
+        order = 1 if self.layout == "transposed" else -1
+        step, strides = small.itemsize * (2 if self.layout == "stepped" else 1), []
+        for extent in self.shape[::order]:
+            strides.append(step)
+            step *= extent + (4 if self.layout == "padded" and len(strides) == 1 else 0)
+        strides = strides[::order]
+        if strides:
+            strides[0] *= {"broadcast": 0, "reversed": -1}.get(self.layout, 1)
+        return np.lib.stride_tricks.as_strided(small, self.shape, strides, writeable=False)
+
 
 def _laid_out(dense: Array, layout: str) -> Array:
     *rows, length = dense.shape

@@ -10,7 +10,7 @@ from tex import te
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis
-from tex.tensor.operations import ComputeOp
+from tex.tensor.operations import ComputeOp, UpdateOp
 
 THREADS = ("threadIdx.x", "threadIdx.y", "threadIdx.z")
 BLOCKS = ("blockIdx.x", "blockIdx.y", "blockIdx.z")
@@ -168,7 +168,23 @@ def _set_store_predicate(p: Pick) -> None:
 
 @_step(1)
 def _combine_blocks(p: Pick) -> None:
-    p.stage.combine_blocks("atomic")
+    p.stage.combine_blocks(p.rng.choice(("atomic", "cluster")))
+
+
+@_step(2)
+def _privatize(p: Pick) -> None:
+    updates = [stage for stage in p.s.stages if isinstance(stage.op, UpdateOp)]
+    p.rng.choice(updates or [p.stage]).privatize()
+
+
+@_step(2)
+def _inline_into(p: Pick) -> None:
+    p.s.inline_into(p.stage.tensors[0], [p.later_stage()])
+
+
+@_step(1)
+def _merge_exponentials(p: Pick) -> None:
+    p.s.merge_exponentials(p.stage)
 
 
 @_step(4)

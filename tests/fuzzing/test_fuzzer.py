@@ -27,7 +27,8 @@ def test_a_seeded_run_finds_nothing_and_covers_every_primitive():
     assert tally.median_steps >= 6
     assert tally.uses[ATTACHED] >= accepted / 3
     assert [name for name in PRIMITIVES if not tally.uses[name]] == []
-    assert tally.passed["sim"] == tally.passed["cpu"] + tally.passed["cuda-on-host"] == accepted
+    ran = accepted - tally.accepted["huge"]
+    assert tally.passed["sim"] == tally.passed["cpu"] + tally.passed["cuda-on-host"] == ran
     for thing in ("barrier", "guard"):
         assert tally.mutations[thing, FINDING] > 0
         assert tally.mutations[thing, MISSED] == 0
