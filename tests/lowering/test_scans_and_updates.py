@@ -34,7 +34,6 @@ def test_a_scan_at_its_reader_starts_from_the_beginning(run):
     ("step", "words"),
     [
         (lambda stage, i: stage.parallel(i), "the scan axis i"),
-        (lambda stage, i: stage.vectorize(i), "the scan axis i"),
         (lambda stage, i: stage.reorder(*stage.split(i, factor=2)[::-1]), "in this order"),
     ],
 )
@@ -42,6 +41,17 @@ def test_a_scan_keeps_its_order(step, words):
     _, s = scheduled("def f(A: f32[N]) -> B { B[i] = cumsum[i](A[i]) }")
     with pytest.raises(tex.ScheduleError, match=words):
         step(s["B"], s["B"].op.axis[0])
+
+
+@pytest.mark.parametrize("target", ["cpu", "cuda"])
+def test_the_lanes_of_a_serial_scan_cannot_run_together(target):
+    _, s = scheduled("def f(A: f32[2, 8]) -> B { B[i, j] = cumsum[j](A[i, j]) }")
+    i, j = s["B"].op.axis
+    s["B"].vectorize(j)
+    if target == "cuda":
+        bind(s["B"], bx=i)
+    with pytest.raises(tex.ScheduleError, match="the lanes of the scan axis j"):
+        tex.lower(s, target=target)
 
 
 def test_parallel_updates_are_atomic(run):

@@ -30,7 +30,7 @@ from tex.ir.expr import (
 )
 from tex.ir.stmt import Allocate, Evaluate, For, Stmt, Store, While
 from tex.lowering.elements import Fill
-from tex.lowering.nest import Loop
+from tex.lowering.nest import Loop, Nest
 from tex.lowering.running_values import RunningValues, allocations
 from tex.lowering.thread_folds import butterfly
 from tex.target import WARP_SIZE
@@ -78,25 +78,13 @@ def prefix_of_block(
 
 def _check(values: RunningValues, loop: Loop) -> None:
     nest, launch = values.elements.nest, values.elements.kernel.launch
-    position = nest.loops.index(loop)
-    others = [each for each in nest.loops if each is not loop]
     width = constant_of(launch.get(_LANE, ZERO))
-    if any(
-        each.scans and (each.iterates or each.on_hardware) for each in nest.loops[:position]
-    ) or any(each.scans and each.var in BLOCK_INDICES for each in others):
+    on_lanes = any(each.scans and each.var is _LANE for each in nest.loops)
+    if not _is_outermost_part(nest, loop):
         reason = "it is not the one outermost part of the scan axis"
-    elif (
-        any(each.iterates for each in nest.around.loops)
-        or any(not each.scans and (each.iterates or each.var in THREAD_INDICES) for each in others)
-        or any(
-            var in each.variables
-            for var in dict(nest.around.threads)
-            if var in THREAD_INDICES
-            for each in (*nest.subscripts, *nest.guards)
-        )
-    ):
+    elif _block_has_several_scans(nest):
         reason = "a block would work on several scans"
-    elif not width or width % WARP_SIZE or not any(e.scans and e.var is _LANE for e in others):
+    elif not on_lanes or not width or width % WARP_SIZE:
         reason = "no whole warps along threadIdx.x are bound to an inner part of it"
     else:
         return
@@ -107,6 +95,23 @@ def _check(values: RunningValues, loop: Loop) -> None:
         f"the scan axis {loop.axis.name} is bound to {loop.var.name}, but {reason}",
         "bind the other axes to blocks, and split the scan axis into blocks, threads and steps",
     )
+
+
+def _is_outermost_part(nest: Nest, loop: Loop) -> bool:
+    position = nest.loops.index(loop)
+    outer, inner = nest.loops[:position], nest.loops[position + 1 :]
+    is_inside = any(each.scans and (each.iterates or each.on_hardware) for each in outer)
+    has_rival = any(each.scans and each.var in BLOCK_INDICES for each in inner)
+    return not (is_inside or has_rival)
+
+
+def _block_has_several_scans(nest: Nest) -> bool:
+    rows = [each for each in nest.loops if not each.scans]
+    in_turn = any(each.iterates for each in (*nest.around.loops, *rows))
+    side_by_side = any(each.var in THREAD_INDICES for each in rows)
+    readers_threads = {var for var, _ in nest.around.threads if var in THREAD_INDICES}
+    by_reader = any(e.variables & readers_threads for e in (*nest.subscripts, *nest.guards))
+    return in_turn or side_by_side or by_reader
 
 
 class _Board:

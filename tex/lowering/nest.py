@@ -144,13 +144,8 @@ class Nest:
         extents = dict(zip((axis.index for axis in spatial_axes), region.extents, strict=True))
         values, split_guards = self._derive(extents, {}, reduces=False)
         self.leaf_values = values
-        backwards = definition.reduction is not None and definition.reduction.reverse
-        self.place = [
-            extents[axis.index] - 1 - values[axis.index]
-            if backwards and axis.kind == "scan"
-            else values[axis.index]
-            for axis in spatial_axes
-        ]
+        self._backwards = definition.reduction is not None and definition.reduction.reverse
+        self.place = self.mirrored([values[axis.index] for axis in spatial_axes])
         subscripts, shape_guards = region.coordinates(self.place)
         self._at = dict(zip((axis.index for axis in spatial_axes), subscripts, strict=True))
         unguarded = analyzer_within(base, self.threads, [*around.loops, *self.loop_of.values()])
@@ -177,6 +172,14 @@ class Nest:
         self.loops = self._ordered_loops()
         self._check_extents()
         self._join_shared_loops()
+
+    def mirrored(self, place: Sequence[Expr]) -> list[Expr]:
+        """Between the axes' values and a place in the region, which differ in a reverse scan."""
+        axes = zip(self.stage.spatial_axes, self.region.extents, place, strict=True)
+        return [
+            extent - 1 - value if self._backwards and axis.kind == "scan" else value
+            for axis, extent, value in axes
+        ]
 
     def _concrete(self, analyzer: Analyzer, expr: Expr) -> Expr:
         return analyzer.simplify(substitute(expr, self._at))

@@ -122,7 +122,8 @@ def register_shape(
 
 
 def _leaf_values(nest: Nest, place: Sequence[Expr]) -> dict[Var, Expr]:
-    roots = dict(zip((axis.index for axis in nest.stage.spatial_axes), place, strict=True))
+    indices = (axis.index for axis in nest.stage.spatial_axes)
+    roots = dict(zip(indices, nest.mirrored(place), strict=True))
     return values_from_roots(nest.relations(reduces=False), nest.axis_extents, roots)
 
 
