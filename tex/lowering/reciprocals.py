@@ -8,23 +8,29 @@ from dataclasses import replace
 from tex.ir.dtypes import HALVES
 from tex.ir.expr import Const, Expr, Op, Var, apply, cast, select
 from tex.ir.function import LoopFunction
-from tex.ir.stmt import For, Stmt, Store
-from tex.ir.visit import map_statements
+from tex.ir.stmt import Body, For, Stmt, Store
+from tex.ir.visit import map_bodies
+from tex.lowering.scopes import starts_hand_written
 
 _TINY, _BOOST = 2.0**-100, 2.0**64
 
 
 def multiply_by_reciprocals(function: LoopFunction) -> LoopFunction:
     """The product is off by two units of float32's last place at most, far below the rounding."""
+    return replace(function, body=_in_body(function.body, frozenset()))
 
-    def in_loop(loop: Stmt) -> list[Stmt]:
-        if not (isinstance(loop, For) and loop.kind == "vectorized"):
-            return [loop]
-        return [
-            replace(loop, body=map_statements(loop.body, lambda s: [_rewritten(s, {loop.var})]))
-        ]
 
-    return replace(function, body=map_statements(function.body, in_loop))
+def _in_body(body: Body, lanes: Set[Var]) -> Body:
+    """`lanes` are the variables of the vectorized loops around."""
+
+    def in_statement(stmt: Stmt) -> Stmt:
+        inside = (
+            {*lanes, stmt.var} if isinstance(stmt, For) and stmt.kind == "vectorized" else lanes
+        )
+        changed = map_bodies(stmt, lambda inner: _in_body(inner, inside))
+        return _rewritten(changed, lanes) if lanes else changed
+
+    return body if any(map(starts_hand_written, body)) else tuple(map(in_statement, body))
 
 
 def _rewritten(stmt: Stmt, lanes: Set[Var]) -> Stmt:

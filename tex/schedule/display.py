@@ -52,6 +52,7 @@ def _remarks(stage: StageState) -> str:
         "inlined" if stage.inlined else "also inlined" if stage.recomputed else "",
         stage.scope,
         "double-buffered" if stage.double_buffered else "",
+        "privatized" if stage.privatized else "",
         f"blocks combine by {stage.block_combiner}" if stage.block_combiner else "",
         f"shares the loops of {partner.stage.name} up to {partner.axis.name}" if partner else "",
     ]

@@ -88,9 +88,9 @@ def merged(graph: StageGraph, total: Stage, peak: Stage) -> tuple[ComputeOp, Com
     """The stage that finds both, and what is left of `peak` and of `total`."""
     greatest = graph.definition(peak).reduction
     assert greatest is not None
-    fresh: dict[Var, Expr] = {axis.index: LoopVar(axis.name) for axis in peak.root_axes}
+    fresh: dict[Var, LoopVar] = {axis.index: LoopVar(axis.name) for axis in peak.root_axes}
     axes = [
-        Axis(fresh[a.index], substitute(a.extent, fresh), a.kind, substitute(a.start, fresh))  # type: ignore[arg-type]
+        Axis(fresh[a.index], substitute(a.extent, fresh), a.kind, substitute(a.start, fresh))
         for a in peak.root_axes
     ]
     value = substitute(greatest.sources[0], fresh)
