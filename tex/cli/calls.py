@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass
+from typing import Any
 
 import tex
 from tex.cli.given_inputs import Input, given_inputs, with_types_of
@@ -38,11 +39,22 @@ class Call:
         body = self.code.body if isinstance(self.code, LoopFunction) else ()
         return any(isinstance(stmt, ThreadExtent) for stmt in walk(body))
 
+    def target_to_run(self, asked: Target | None) -> Target:
+        """Unless one is asked for: the GPU, else the CPU, or the simulator for GPU kernels."""
+        return asked or Target(
+            "cuda" if tex.cuda().exist else "sim" if self.needs_threads else "cpu"
+        )
+
     def kernel(self, target: Target, arguments: Sequence[object]) -> tex.Kernel:
         """The build for `target`. `arguments` are the inputs, on its device."""
         if isinstance(self.code, tex.Function) and self.schedule is None:
             return self.code.build_for(*arguments, target=target)
         return tex.build(self.schedule or self.code, target=target, fast_math=self.fast_math)
+
+
+def as_tuple(results: Any) -> tuple[Any, ...]:
+    """What a call gave, also where it has one output."""
+    return results if isinstance(results, tuple) else (results,)
 
 
 def chosen_call(options: Options) -> Call:

@@ -17,6 +17,7 @@ _SUMMARIES = {
     "lower": "print the loop IR",
     "emit": "print the CUDA or C source",
     "run": "run a definition or loop IR, on the GPU if there is one, else on the CPU",
+    "bench": "time it, and compare that with the limit of the GPU's memory",
 }
 # Loop IR is typed and scheduled already, and has no definition to compare with.
 _NOT_FOR_IR = {
@@ -26,7 +27,7 @@ _NOT_FOR_IR = {
     "passes": "--passes",
     "check": "--check",
 }
-_WITH_INPUTS = ("check", "run")
+_WITH_INPUTS = ("check", "run", "bench")
 
 
 @dataclass(frozen=True)
@@ -47,6 +48,7 @@ class Options:
     output: Path | None = None
     check: bool = False
     seed: int = 0
+    json: bool = False
 
     @property
     def reads_ir(self) -> bool:
@@ -103,6 +105,8 @@ def _parser_of(command: str) -> argparse.ArgumentParser:
     if command == "run":
         add("-o", "--output", type=_output, metavar="out.npz", help="save the outputs")
         add("--check", action="store_true", help="compare the outputs with the NumPy reference")
+    if command == "bench":
+        add("--json", action="store_true", help="print JSON in place of the table")
     return parser
 
 

@@ -10,12 +10,11 @@ import numpy as np
 
 import tex
 from tex.cli.array_files import Array, write_arrays
-from tex.cli.calls import Call, chosen_call
+from tex.cli.calls import Call, as_tuple, chosen_call
 from tex.cli.comparison import compare, tolerance_of
 from tex.cli.options import Options
 from tex.errors import ArgumentError
 from tex.ir.dtypes import SHORT_NAMES
-from tex.target import Target
 
 
 def execute(options: Options) -> int:
@@ -41,9 +40,7 @@ def execute(options: Options) -> int:
 
 
 def _run(call: Call, options: Options) -> list[Array]:
-    target = options.target or Target("cuda" if tex.cuda().exist else "cpu")
-    if not options.target and target.kind.name == "cpu" and call.needs_threads:
-        target = Target("sim")
+    target = call.target_to_run(options.target)
     on_gpu = target.kind.name == "cuda"
     arguments = [
         tex.nd.array(value, tex.cuda()) if on_gpu and isinstance(value, np.ndarray) else value
@@ -69,8 +66,7 @@ def _agree_with_reference(call: Call, outputs: Mapping[str, Array]) -> bool:
 
 
 def _as_arrays(results: Any) -> list[Array]:
-    several = results if isinstance(results, tuple) else (results,)
-    return [result if isinstance(result, np.ndarray) else result.numpy() for result in several]
+    return [np.asarray(result) for result in as_tuple(results)]
 
 
 def _title(name: str, array: Array) -> str:

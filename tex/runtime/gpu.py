@@ -16,7 +16,7 @@ from tex.ir.expr import ZERO
 from tex.runtime.driver import WITHOUT_GPU, call, driver, failure, gpu_count
 from tex.runtime.executable import Executable
 from tex.runtime.faults import FaultWord
-from tex.runtime.interface import DEFAULT_STREAM, Command, Device, Memory
+from tex.runtime.interface import DEFAULT_STREAM, Command, Device, Memory, MemorySystem
 from tex.runtime.nvrtc import Cubin
 from tex.target import PORTABLE_CLUSTER_BLOCKS, Target
 
@@ -50,6 +50,13 @@ class Gpu(Device):
     @cached_property
     def multiprocessors(self) -> int:
         return self._attribute("MULTIPROCESSOR_COUNT")
+
+    @cached_property
+    def memory_system(self) -> MemorySystem | None:
+        kilohertz, bits, cache_bytes = map(
+            self._attribute, ("MEMORY_CLOCK_RATE", "GLOBAL_MEMORY_BUS_WIDTH", "L2_CACHE_SIZE")
+        )
+        return MemorySystem(kilohertz * 1000, bits, cache_bytes) if kilohertz and bits else None
 
     def sync(self) -> None:
         with self._current():

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 from abc import ABC, abstractmethod
 from collections.abc import Callable, Sequence
+from dataclasses import dataclass
 from typing import Any, NamedTuple
 
 from tex.runtime.executable import Executable
@@ -34,6 +35,20 @@ class Command(NamedTuple):
     arguments: int
 
 
+@dataclass(frozen=True)
+class MemorySystem:
+    """What a GPU says of its memory, and of the L2 cache before it."""
+
+    clock_hz: int
+    bus_bits: int
+    cache_bytes: int
+
+    @property
+    def bytes_per_second(self) -> float:
+        """The peak rate: the bus moves its width on both edges of the clock."""
+        return 2 * self.clock_hz * self.bus_bits / 8
+
+
 class Device(ABC):
     """A place where arrays live and kernels run. There is one object for each."""
 
@@ -58,6 +73,11 @@ class Device(ABC):
     @abstractmethod
     def multiprocessors(self) -> int:
         """How many blocks or threads work side by side."""
+
+    @property
+    def memory_system(self) -> MemorySystem | None:
+        """None where the device does not say."""
+        return None
 
     @abstractmethod
     def sync(self) -> None:
