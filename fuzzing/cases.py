@@ -19,7 +19,7 @@ from tex.target import DEFAULT_ARCH, Target
 
 # Each generator with its weight. Only a `wild` schedule may be refused.
 MODES = {"wild": 6, "legal": 3, "auto": 1}
-_DARING = 0.04
+_DARING = (0.02, 0.04, 0.04, 0.12)
 
 
 @dataclass(eq=False)
@@ -58,7 +58,7 @@ def add_schedule(case: Case, function: tex.Function) -> Schedule:
         case.schedule = tex.auto_schedule(function, *examples, target=case.target)
         return case.schedule
     s = case.schedule = te.create_schedule(function)
-    daring = _DARING if case.mode == "wild" else 0
+    daring = rng.choice(_DARING) if case.mode == "wild" else 0
 
     def attempt(steps: Callable[[], object]) -> None:
         try:

@@ -124,7 +124,7 @@ class _Planner:
             if self._dice.allows(first.leaves[0].extent is second.leaves[0].extent)
             if self._dice.allows(first not in self._needs(second))
         ]
-        if pairs and self._dice.chance(0.4):
+        if pairs and self._dice.chance(0.6):
             follower, leader = pair = tuple(self._rng.sample(self._rng.choice(pairs), 2))
             factor = self._rng.choice(FACTORS)
             for stage in pair:
@@ -156,7 +156,7 @@ class _Planner:
             if not set(stage.tensors).isdisjoint(definition.inputs)
         ]
         common = [loop for nest in nests[:1] for loop in nest if all(loop in n for n in nests)]
-        movable = not self._is_kept_whole(stage) or dice.chance(3 * dice.daring)
+        movable = not self._is_kept_whole(stage) or dice.chance(8 * dice.daring)
         if common and movable and stage not in self._pair and dice.chance(0.85):
             around = common[: self._rng.randint(1, len(common))]
             if scopes := self._scopes(stage, around):
@@ -195,7 +195,7 @@ class _Planner:
         """Gives the stage its loops and its layout."""
         dice, rng, around = self._dice, self._rng, self._around.get(stage, [])
         plan = LoopPlan(stage, dice, kept=int(stage in self._pair))
-        if around and dice.on_gpu and dice.chance(3 * dice.daring):
+        if around and dice.on_gpu and stage.scope == "local" and dice.chance(8 * dice.daring):
             _bind_like(stage, around[-1][0])
         if dice.chance(0.2):
             plan.tensorize(self._definitions[stage])

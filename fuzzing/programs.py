@@ -93,7 +93,7 @@ class _Writer:
         last = self._defined[-1]
         if last.dims and "f" in self.dtype and self.rng.random() < 0.15:
             _normalised(self, last)
-        names = [t.name for t in self._defined if t in self._unread or self.rng.random() < 0.1]
+        names = [t.name for t in self._defined if t in self._unread or self.rng.random() < 0.2]
         head = f"def f({', '.join(self._parameters)}) -> ({', '.join(names + self._rounded)},) {{"
         text = "\n    ".join((head.replace(",)", ")"), *self.lines))
         source = f'fn = tex.parse("""\n{text}\n}}\n""")'
