@@ -147,6 +147,15 @@ def test_an_output_at_a_reader_that_needs_all_of_it(run):
     check(run, s, normal(7, 11))
 
 
+def test_an_output_is_not_computed_in_tiles_that_overlap():
+    _, s = scheduled("def f(A: f32[N]) -> (B, C) { B[i] = A[i] + 1; C[i] = B[i] * 2 }")
+    outer, tile = s["C"].split(s["C"].op.axis[0], factor=12)
+    s["C"].split(tile, factor=8)
+    s["B"].compute_at(s["C"], outer)
+    with pytest.raises(tex.ScheduleError, match="each element has to be computed once"):
+        tex.lower(s)
+
+
 SIBLINGS = """def f(A: f32[M, N]) -> (H, Y, S) {
     H[i, j] = A[i, j] + 1; Y[i, j] = H[i, j] * 2; S[j] = sum[i](H[i, j])
 }"""

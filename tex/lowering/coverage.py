@@ -7,6 +7,7 @@ from collections.abc import Sequence
 from tex.arith.analyzer import Analyzer
 from tex.ir.expr import TRUE, Expr, Var, product
 from tex.lowering.nest import Nest, Read
+from tex.schedule.relations import Split
 from tex.tensor.accesses import guarded_loads
 from tex.tensor.definition import Definition
 
@@ -41,6 +42,8 @@ def covers_once(
             covering.update(axis.index for axis in relation.made)
         elif any(inside):
             return False
+    if not _only_the_tensor_is_overrun(parent, covering, base):
+        return False
     fixed: set[Var] = {loop.var for loop in parent.loops[:depth] if not loop.on_hardware}
     fixed |= dict(nest.around.threads).keys()
     extents = []
@@ -58,3 +61,16 @@ def covers_once(
         parent.spatial.proves(var <= 0) for var in fixed if var in parent.spatial.facts.levels
     )
     return single if alone else base.equal(tile, region)
+
+
+def _only_the_tensor_is_overrun(parent: Nest, covering: set[Expr], base: Analyzer) -> bool:
+    """A split of an inner part that leaves a remainder would reach into the next tile."""
+    leading: set[Expr] = {axis.index for axis in parent.stage.spatial_axes}
+    for relation in parent.stage.relations:
+        if relation.consumed and relation.consumed[0].index in leading:
+            leading.add(relation.made[0].index)
+        elif isinstance(relation, Split) and relation.whole.index in covering:
+            whole, *parts = (parent.axis_extents[a.index] for a in (relation.whole, *relation.made))
+            if not base.equal(whole, product(parts)):
+                return False
+    return True
