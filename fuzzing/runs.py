@@ -47,7 +47,8 @@ def _drawn(settings: Settings, number: int, tally: Tally) -> Trial:
         if not trial.failure:
             trial.lower()
         cost = trial.lowering.serial_statements if trial.lowering else 0
-        if trial.failure or cost <= _MOST_STATEMENTS.get(trial.case.mode, cost):
+        only_compiled = "sim" not in settings.backends and not trial.case.target.has_threads
+        if trial.failure or only_compiled or cost <= _MOST_STATEMENTS.get(trial.case.mode, cost):
             return trial
         draw += 1
         tally.redrawn += 1

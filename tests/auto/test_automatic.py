@@ -67,12 +67,10 @@ def test_long_programs_give_source_of_linear_size(run, length, step, expected):
 
 
 def test_a_long_chain_of_norms():
-    first = last = te.placeholder((4, 64), name="A")
-    for number in range(60):
-        k = te.reduce_axis((0, 64), name="k")
-        peak = te.compute((4,), lambda i: te.max(last[i, k], axis=k), name=f"P{number}")
-        last = te.compute((4, 64), lambda i, j: last[i, j] - peak[i], name=f"S{number}")
-    fn, x = tex.function([first], [last]), normal(4, 64)
+    layers = (
+        f"P{n}[i] = max[j](X{n}[i, j]); X{n + 1}[i, j] = X{n}[i, j] - P{n}[i]" for n in range(60)
+    )
+    fn, x = tex.parse(f"def f(X0: f32[M, N]) -> X60 {{ {'; '.join(layers)} }}"), normal(4, 64)
     s = tex.auto_schedule(fn, x, target="cuda")
     assert len(launches(s, [x])) <= 60
     np.testing.assert_array_equal(tex.build(s, target="sim")(x), x - x.max(1, keepdims=True))

@@ -72,7 +72,7 @@ class Dataflow:
 
     def __init__(self, s: Schedule, shapes: Shapes, only: Collection[Stage] = ()) -> None:
         self.schedule, self.shapes = s, shapes
-        definitions = definitions_of(s, shapes.analyzer)
+        definitions = definitions_of(s, shapes.analyzer, only)
         kept = [
             each
             for each in s.stages

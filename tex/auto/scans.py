@@ -105,7 +105,8 @@ def schedule_compaction(update: Node, flow: Dataflow, shapes: Shapes) -> list[No
         and 0 < shapes.count(rest) <= _MOST_COMPACTED_WIDTH
     )
     whole = all(shapes.analyzer.equal(a.extent, b.extent) for a, b in pairs)
-    if not (narrow and whole and _rows_fit(rows, shapes)):
+    long = all(shapes.value(axis.extent) >= WARP_SIZE for axis in scan.of_kind("scan"))
+    if not (narrow and whole and long and _rows_fit(rows, shapes)):
         return []
     for axis in rest:
         shapes.fix(axis.extent)

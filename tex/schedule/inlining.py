@@ -2,6 +2,8 @@
 
 from __future__ import annotations
 
+from collections.abc import Collection
+
 from tex.arith.analyzer import Analyzer
 from tex.ir.expr import Expr, Load
 from tex.ir.visit import substitute
@@ -12,12 +14,15 @@ from tex.tensor.operations import ComputeOp
 from tex.tensor.tensor import Tensor
 
 
-def definitions_of(schedule: Schedule, analyzer: Analyzer) -> dict[StageState, Definition]:
-    """For each computed stage that is not inlined."""
+def definitions_of(
+    schedule: Schedule, analyzer: Analyzer, only: Collection[StageState] = ()
+) -> dict[StageState, Definition]:
+    """For each computed stage that is not inlined, or for `only` some of them."""
     computed = [stage for stage in schedule.stages if isinstance(stage.op, ComputeOp)]
     inlined = [stage for stage in computed if stage.inlined or stage.recomputed]
     inliner = _Inliner({stage: schedule.definition(stage) for stage in inlined}, analyzer)
-    return {s: schedule.definition(s).mapped(inliner.fill) for s in computed if not s.inlined}
+    wanted = (stage for stage in computed if not stage.inlined and (stage in only or not only))
+    return {stage: schedule.definition(stage).mapped(inliner.fill) for stage in wanted}
 
 
 class _Inliner:
