@@ -23,7 +23,7 @@ from tex.tensor.axis import Axis
 _IN_FLIGHT = 8
 # A row of up to this many vectors gets exactly as many threads, so that warps read across rows.
 _NARROW = 64
-_LENGTHS = tuple(2 * 8**power for power in range(8))
+_LENGTHS = tuple(2 << 3 * power for power in range(8))
 _BLOCKS_EACH = 4
 _SMALLEST_SPLIT = 2**20
 
@@ -60,7 +60,7 @@ def _tile(group: Group, shapes: Shapes) -> _Tile:
     else:
         # A small problem needs many narrow blocks to occupy the device.
         width = (8 if results * lanes * length < 8 * _SMALLEST_SPLIT else 32) * max(1, 4 // lanes)
-    tallest = (2 * THREADS if width < 32 or width == vectors else THREADS) // width
+    tallest = (2 * THREADS if width < 32 or width == vectors or lanes == 1 else THREADS) // width
     height = clamp(_coarse(length // 4), 1, clamp(tallest, 1, 32 if width >= 4 else tallest))
     depth = clamp(THREADS // 2 // (width * height), 1, 64)
     return _Tile(lanes, width, height, depth, wraps=not shapes.knows(last))
@@ -86,7 +86,8 @@ def schedule_columns(group: Group, shapes: Shapes) -> None:
     tile, last = _tile(group, shapes), group.seed.rows[-1].extent
     if shapes.knows(last) and tile.width * tile.lanes == shapes.value(last):
         shapes.fix(last)
-    steps = clamp(_coarse(_length(group, shapes) // tile.height) * 2, 1, _IN_FLIGHT)
+    most = _IN_FLIGHT * (2 if tile.lanes == 1 and tile.width > _NARROW else 1)
+    steps = clamp(_coarse(_length(group, shapes) // tile.height) * 4, 1, most)
     sites: dict[Member, Axis] = {}
     for member in group.members:
         stage = member.stage

@@ -131,6 +131,18 @@ class Dataflow:
         )
         return readers if private and readers else None
 
+    def unshare(self, source: Stage, nodes: Collection[Node]) -> None:
+        """Gives `nodes` their own copies of the formulas through which others read `source` too."""
+        s, wanted, between = self.schedule, set(nodes), [source]
+        for stage in between:
+            readers = (r for tensor in stage.tensors for r in self._readers.get(tensor, ()))
+            between += [r for r in dict.fromkeys(readers) if r.inlined and r not in between]
+        private = [each for each, users in self._users.items() if users and users <= wanted]
+        for stage in sorted(set(between[1:]) - set(private), key=s.stages.index, reverse=True):
+            for tensor in stage.tensors:
+                if own := [each for each in private if tensor in s.inputs(each)]:
+                    s.inline_into(tensor, own)
+
 
 def _add_accesses(node: Node, definition: Definition, shapes: Shapes) -> None:
     stage = node.stage

@@ -31,6 +31,7 @@ def schedule_for_gpu(s: Schedule, shapes: Shapes) -> None:
     for node in flow.nodes.values():
         if isinstance(node.stage.op, UpdateOp):
             done.update(each.stage for each in schedule_compaction(node, flow, shapes))
+    done.update(stage for stage in s.stages if stage.site)
     if rewrites.drop_unit_axes(flow, done):
         flow = Dataflow(s, shapes)
     groups = _kernels(flow, shapes, done)

@@ -146,7 +146,7 @@ def grouped(
         group = groups[node] = seeded(node, styles[node], shapes)
         grown = group.style is not Style.ALONE and not node.is_pinned
         beside = small if node in small else set()
-        while grown and len(group.members) < _MOST_MEMBERS:
+        while grown:
             near = {each for buffer in group.accesses for each in touching[buffer]}
             near = (near | beside) - groups.keys()
             candidates = sorted(
@@ -157,6 +157,7 @@ def grouped(
                 m
                 for each in candidates[: 2 * _MOST_MEMBERS]
                 for m in _fits(group, each, shapes, each in beside)
+                if _has_room(group, m)
             )
             member = next(
                 (m for m in fitting if admits(group, m) and _stays_acyclic(group, m.node, groups)),
@@ -168,6 +169,13 @@ def grouped(
                 groups[member.node] = group
         group.members.sort(key=lambda each: positions[each.node])
     return list(dict.fromkeys(groups[node] for node in nodes))
+
+
+def _has_room(group: Group, member: Member) -> bool:
+    """The formulas that store a full kernel's statistics still have to fit into it."""
+    if member.inner:
+        return sum(bool(each.inner) for each in group.members) < _MOST_MEMBERS
+    return len(group.members) < 3 * _MOST_MEMBERS
 
 
 def _fits(group: Group, node: Node, shapes: Shapes, gains: bool) -> Iterator[Member]:

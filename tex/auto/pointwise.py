@@ -21,9 +21,9 @@ from tex.auto.steps import (
 from tex.ir.expr import Load
 from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis
-from tex.tensor.tensor import Tensor
 
-_TILE = 64
+# The side of a tile and its threads. Inputs that run with the output do best with short blocks.
+_LARGE_TILE, _SMALL_TILE = (64, 2 * THREADS), (32, THREADS)
 _SHORTEST_TRANSPOSED = 16
 _MOST_TILES = 2
 
@@ -71,19 +71,19 @@ def _transposing(
     stage, frame = group.seed.stage, group.frame
     y, x = frame[position], frame[-1]
     lanes = min(4, lanes_for(load.dtype for load in loads))
-    in_registers = lanes > 1 and all(shapes.divisor(a.extent, lanes) == lanes for a in (y, x))
+    if any(shapes.divisor(axis.extent, lanes) != lanes for axis in (y, x)):
+        lanes = 1
     others = [axis for axis in frame[:-1] if axis is not y]
     arrange(stage, [*others, y, x])
-    block_y, block_x, tile_y, tile_x = stage.tile(y, x, _TILE, _TILE)
+    node = group.seed.node
+    mixed = len(heaviest(node.loads, node, shapes)) > len(loads)
+    side, threads = _SMALL_TILE if mixed else _LARGE_TILE
+    block_y, block_x, tile_y, tile_x = stage.tile(y, x, side, side)
     site = stage.fuse(*others, block_y, block_x)
     bind(stage, site, "blockIdx.x")
-    if in_registers:
-        site = _square_for_each_thread(stage, tile_y, tile_x, lanes)
-    else:
-        stage.unroll(on_threads(stage, stage.fuse(tile_y, tile_x), THREADS)[0])
+    _over_tile(stage, tile_y, tile_x, lanes, threads)
     for load in loads:
-        assert isinstance(load.buffer, Tensor)
-        copy = cached(flow, load.buffer, "local" if in_registers else "shared", group.members)
+        copy = cached(flow, flow.schedule.tensor_read_by(load), "shared", group.members)
         if copy is None:
             continue
         copy.compute_at(stage, site)
@@ -91,20 +91,11 @@ def _transposing(
         order = [*(a for a in copy.spatial_axes if a is not slow and a is not fast), slow, fast]
         arrange(copy, order)
         copy.storage_order(*order)
-        if in_registers:
-            copy.unroll(slow)
-            copy.vectorize(fast)
-        else:
-            # An odd stride puts a column of the tile into different banks.
-            copy.storage_align(slow, 2, 1)
-            copy.unroll(on_threads(copy, copy.fuse(slow, fast), THREADS)[0])
+        # An odd number of vectors to a row spreads a column of the tile over the banks.
+        copy.storage_align(slow, 2 * lanes, lanes)
+        _over_tile(copy, slow, fast, lanes, threads)
 
 
-def _square_for_each_thread(stage: Stage, y: Axis, x: Axis, lanes: int) -> Axis:
-    """A thread reads rows of its square and writes columns. A warp has 4 by 8 squares."""
-    squares_y, squares_x, row, lane = stage.tile(y, x, lanes, lanes)
-    thread = stage.fuse(*stage.tile(squares_y, squares_x, 4, 8))
-    bind(stage, thread, "threadIdx.x")
-    stage.unroll(row)
-    stage.vectorize(lane)
-    return thread
+def _over_tile(stage: Stage, slow: Axis, fast: Axis, lanes: int, threads: int) -> None:
+    rest, _ = vectorized(stage, stage.fuse(slow, fast), lanes)
+    stage.unroll(on_threads(stage, rest, threads)[0])

@@ -83,6 +83,7 @@ def store_beside(member: Member, group: Group, flow: Dataflow) -> None:
     readers: list[Node] = [each.node for each in group.readers_of(member)]
     direct = {tensor: flow.readers_within(tensor, readers) for tensor in stage.tensors}
     if not any(direct.values()):
+        flow.unshare(stage, readers)
         return
     if not member.node.is_formula:
         s.cache_write(stage, "global")

@@ -28,6 +28,8 @@ from tex.tensor.tensor import Tensor
 
 # Elements of a row for each thread: what runs best, and what its registers can hold.
 _BEST_SHARE, _LARGEST_SHARE = 16, 32
+# Small blocks with large shares let a multiprocessor load for one while others wait at a barrier.
+_CLUSTER_THREADS, _CLUSTER_SHARE = 256, 64
 _BEST_THREADS, _MOST_THREADS = 512, 1024
 # With so few rows, a sum over them costs less than a second kernel for partial sums would.
 _FEW_ROWS = 8
@@ -47,7 +49,11 @@ class _Spread:
 
 
 def can_be_resident(group: Group, shapes: Shapes) -> bool:
-    longest = _LARGEST_SHARE * _MOST_THREADS * shapes.limits.cluster_blocks
+    # Past this, a multiprocessor would have room for only one block of a cluster.
+    in_cluster = (
+        (_CLUSTER_SHARE + _CLUSTER_SHARE // 4) * _CLUSTER_THREADS * shapes.limits.cluster_blocks
+    )
+    longest = max(_LARGEST_SHARE * _MOST_THREADS, in_cluster)
     known = all(shapes.knows(axis.extent) for axis in group.seed.inner)
     return known and 0 < shapes.count(group.seed.inner) <= longest
 
@@ -147,19 +153,26 @@ def _streamed(group: Group, shapes: Shapes, lanes: int) -> _Spread:
 def _resident(group: Group, shapes: Shapes, lanes: int) -> _Spread:
     length, rows = shapes.count(group.seed.inner), shapes.count(group.seed.rows)
     vectors = length // lanes
-    share = max(_BEST_SHARE, 4 * lanes)
+    share = max(_BEST_SHARE, 4 * lanes) if lanes > 1 else _BEST_SHARE // 2
     if any(member.folds_rows for member in group.members) or rows < shapes.multiprocessors:
         share = max(share // 2, lanes)
     team = max(power_at_least(-(-length // share)), min(power_at_least(vectors), 8))
     most_blocks = shapes.limits.cluster_blocks
     if not _has_few_rows(group, shapes) and any(member.folds_rows for member in group.members):
         most_blocks = 1
-    if team > _BEST_THREADS and rows >= shapes.multiprocessors:
+    plenty = rows >= shapes.multiprocessors
+    if team > _BEST_THREADS and plenty:
         team = power_at_least(-(-length // _LARGEST_SHARE))
-    blocks = clamp(team // _BEST_THREADS, 1, min(most_blocks, PORTABLE_CLUSTER_BLOCKS))
-    if length > blocks * _BEST_THREADS * _LARGEST_SHARE:
-        blocks = min(2 * blocks, most_blocks)
-    threads = min(team // blocks, _MOST_THREADS)
+    # Few rows are spread over as many multiprocessors as a cluster reaches.
+    spare = team > _BEST_THREADS and not plenty
+    blocks = clamp(team // (_CLUSTER_THREADS if spare else _BEST_THREADS), 1, most_blocks)
+    threads = min(team // blocks, _BEST_THREADS if blocks > 1 else _MOST_THREADS)
+    needed = -(-length // (_CLUSTER_THREADS * _CLUSTER_SHARE))
+    if needed > PORTABLE_CLUSTER_BLOCKS and not any(member.is_full for member in group.members):
+        # With no results to hold, a thread has room for more, and small clusters start sooner.
+        needed = -(-needed // 2)
+    if plenty and blocks > 1:
+        blocks, threads = min(power_at_least(needed), most_blocks), _CLUSTER_THREADS
     steps = -(-vectors // (blocks * threads))
     blocks = -(-vectors // (steps * threads))
     most = blocks * steps * threads * lanes

@@ -16,6 +16,7 @@ from tex.tensor.axis import Axis
 
 _SHARE = 16
 _COMPACTED_STEPS = 4
+_MOST_STAGED_ROW_BYTES = 40
 _MOST_COMPACTED_WIDTH = 32
 
 
@@ -62,9 +63,11 @@ def schedule_scan(node: Node, shapes: Shapes) -> None:
     vectors = max(-(-length // lanes), 1)
     threads = min(power_at_least(vectors), WARP_SIZE)
     steps = clamp(power_at_least(-(-vectors // threads)), 1, max(_SHARE // lanes, 2))
-    warps = clamp(power_at_least(-(-vectors // (threads * steps))), 1, THREADS // WARP_SIZE)
+    few_rows = count < 8 * shapes.multiprocessors
+    most_warps = (THREADS if few_rows else 2 * THREADS) // WARP_SIZE
+    warps = clamp(power_at_least(-(-vectors // (threads * steps))), 1, most_warps)
     tile = _Tile(lanes, threads, steps, warps)
-    if count < 8 * shapes.multiprocessors and length > 4 * tile.length and _rows_fit(rows, shapes):
+    if few_rows and length > 4 * tile.length and _rows_fit(rows, shapes):
         bind(stage, _tiled(stage, along, _Tile(lanes, threads, 2 * steps, warps)), "blockIdx.x")
         bind(stage, row, "blockIdx.y")
         return
@@ -129,7 +132,41 @@ def schedule_compaction(update: Node, flow: Dataflow, shapes: Shapes) -> list[No
             count.stage, count.of_kind("spatial"), _tiled(count.stage, count.axes[-1], tile)
         )
         count.stage.compute_with(stage, block)
-    return [update, scan, *counts]
+    members = [update, scan, *counts]
+    if (
+        large
+        and (rows_copy := _staged_rows(update, members, [*rows, along, *rest], flow)) is not None
+    ):
+        # The scatter then waits for no load from global memory.
+        rows_copy.compute_at(stage, block)
+        lanes = lanes_for([rows_copy.tensors[0].dtype])
+        steps, _ = vectorized(rows_copy, fused(rows_copy, rows_copy.spatial_axes), lanes)
+        steps, _ = on_threads(rows_copy, steps, WARP_SIZE)
+        rows_copy.unroll(on_threads(rows_copy, steps, tile.warps, "threadIdx.y")[0])
+    return members
+
+
+def _staged_rows(
+    update: Node, members: list[Node], axes: list[Axis], flow: Dataflow
+) -> Stage | None:
+    """A shared copy of the narrow rows that are moved, if every read is of the present row."""
+    own, s = tuple(axis.index for axis in axes), flow.schedule
+    moved = next((load for load in update.loads if load.args == own), None)
+    if moved is None or flow.producer_of(moved) in members:
+        return None
+    tensor, leading = s.tensor_read_by(moved), len(members[1].axes)
+    row_bytes = flow.shapes.value(product(tensor.extents[leading:])) * size_in_bytes(tensor.dtype)
+    for node in members:
+        row = own[:leading] if node is update else tuple(axis.index for axis in node.axes)
+        if any(load.args[:leading] != row for load in node.loads if load.buffer is tensor):
+            return None
+    same = all(
+        flow.shapes.analyzer.equal(a.extent, b) for a, b in zip(axes, tensor.extents, strict=True)
+    )
+    readers = flow.readers_within(tensor, members)
+    if readers is None or not same or row_bytes > _MOST_STAGED_ROW_BYTES:
+        return None
+    return s[s.cache_read(tensor, "shared", readers)]
 
 
 def _bind_blocks(stage: Stage, rows: list[Axis], block: Axis) -> None:

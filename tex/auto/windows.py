@@ -2,16 +2,21 @@
 
 from __future__ import annotations
 
+from collections.abc import Iterator
+from dataclasses import replace
+
 from tex.auto.access_patterns import windowed_loads
 from tex.auto.dataflow import Dataflow
 from tex.auto.grouping import Group, Member
 from tex.auto.shapes import Shapes
-from tex.auto.steps import arrange, cached, join, on_grid
-from tex.ir.expr import Expr, product
+from tex.auto.steps import arrange, join, on_grid
+from tex.ir.expr import Expr, Load, product
+from tex.ir.visit import loads_in
+from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis
 
-_TALLEST = 8
-_MOST_STEPS = 128
+_TALLEST = 16
+_MOST_STEPS = 160
 
 
 def schedule_window(group: Group, flow: Dataflow, shapes: Shapes) -> None:
@@ -22,6 +27,7 @@ def schedule_window(group: Group, flow: Dataflow, shapes: Shapes) -> None:
     if len(seed.rows) > 1 and seed.rows[-2].index in sliding:
         height = min(_TALLEST, _MOST_STEPS // shapes.count(seed.inner))
         height = shapes.divisor(seed.rows[-2].extent, 1 << height.bit_length() - 1)
+    windows = list(_windows(seed, flow)) if height > 1 else []
     sites: dict[Member, Axis] = {}
     for member in group.members:
         stage, outer, column = member.stage, list(member.rows), []
@@ -37,15 +43,27 @@ def schedule_window(group: Group, flow: Dataflow, shapes: Shapes) -> None:
         for axis in (*column, *member.inner):
             stage.unroll(axis)
     leader, site = join(group, sites)
-    for load in windowed_loads(seed.node) if height > 1 else ():
-        tensor = flow.schedule.tensor_read_by(load)
-        linear = all(_is_linear(subscript, seed, shapes) for subscript in load.args)
-        only = sum(each.buffer is tensor for each in seed.node.loads) == 1
-        if linear and only and (window := cached(flow, tensor, "local", [seed])) is not None:
-            window.compute_at(leader, site)
-            for axis, subscript in zip(window.spatial_axes, load.args, strict=True):
-                if subscript.variables & {each.index for each in (seed.rows[-2], *seed.inner)}:
-                    window.unroll(axis)
+    for window, load in windows:
+        window.compute_at(leader, site)
+        for axis, subscript in zip(window.spatial_axes, load.args, strict=True):
+            if subscript.variables & {each.index for each in (seed.rows[-2], *seed.inner)}:
+                window.unroll(axis)
+
+
+def _windows(seed: Member, flow: Dataflow) -> Iterator[tuple[Stage, Load]]:
+    """For each windowed read, the padding stage that only it uses, or else a copy."""
+    s = flow.schedule
+    loads = loads_in(s.definition(seed.stage).expressions())
+    for load in windowed_loads(replace(seed.node, loads=loads)):
+        tensor, source = s.tensor_read_by(load), s.stage_read_by(load)
+        linear = all(_is_linear(subscript, seed, flow.shapes) for subscript in load.args)
+        if not linear or sum(each.buffer is tensor for each in loads) > 1:
+            continue
+        readers = [each for each in s.stages if not set(source.tensors).isdisjoint(s.inputs(each))]
+        if source.inlined and readers == [seed.stage]:
+            yield source, load
+        else:
+            yield s[s.cache_read(tensor, "local", [seed.stage])], load
 
 
 def _is_linear(subscript: Expr, seed: Member, shapes: Shapes) -> bool:

@@ -12,12 +12,23 @@ from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import Buffer, Expr, constant_of, product
 from tex.ir.plan import Launch, LaunchPlan
 from tex.ir.stmt import Barrier, For, Stmt, VectorCopy
-from tex.ir.visit import walk
+from tex.ir.visit import read_buffers, walk
 from tex.target import Target
 
 _INTRINSICS = {"record_fault": "(*(volatile int*)&{0} = {1}, 0)", "threadfence": "__threadfence()"}
 _VECTOR_TYPES = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
 _DYNAMIC_SHARED = "extern __shared__ __align__(1024) unsigned char tex_shared[];"
+# Orders only shared memory, and so does not wait for stores to global memory.
+_SHARED_CLUSTER_SYNC = """\
+__device__ inline void tex_cluster_sync() {
+#ifdef __CUDA_ARCH__
+  asm volatile("fence.release.sync_restrict::shared::cta.cluster;" ::: "memory");
+  __cluster_barrier_arrive_relaxed();
+#else
+  __cluster_barrier_arrive();
+#endif
+  __cluster_barrier_wait();
+}"""
 
 
 def write_cuda(
@@ -36,10 +47,12 @@ class _CudaEmitter(Emitter):
         super().__init__(dialect, index_bits, aliased)
         self._most_threads = target.limits.threads
         self._shared_offsets: Mapping[Buffer, Expr] = {}
+        self._rereads_global_memory = False
         self._vector_bytes: dict[Buffer, int] = {}
 
     def function(self, name: str, launch: Launch) -> str:
         self._shared_offsets = launch.shared_offsets
+        self._rereads_global_memory = not launch.written.isdisjoint(read_buffers(launch.body))
         for stmt in walk(launch.body):
             if isinstance(stmt, VectorCopy):
                 for buffer in (stmt.target.buffer, stmt.source.buffer):
@@ -79,6 +92,9 @@ class _CudaEmitter(Emitter):
                 return "__syncwarp();"
             case Barrier("cluster_end"):
                 return "__cluster_barrier_arrive_relaxed(); __cluster_barrier_wait();"
+            case Barrier("cluster") if not self._rereads_global_memory:
+                self.expressions.define("tex_cluster_sync", _SHARED_CLUSTER_SYNC)
+                return "tex_cluster_sync();"
             case Barrier("cluster"):
                 return "__cluster_barrier_arrive(); __cluster_barrier_wait();"
             case Barrier():

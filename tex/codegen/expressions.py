@@ -393,6 +393,7 @@ class ExpressionWriter:
             "T": self.type_name(dtype),
             "R": self.type_name(result),
             "N": _TYPES[f"uint{bits}"],
+            "S": _TYPES[f"int{bits}"],
             "U": _TYPES[f"uint{max(bits, 32)}"],
             "bits": bits,
             "m": self._dialect.math_prefix,

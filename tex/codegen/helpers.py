@@ -1,8 +1,9 @@
 """Small functions that give operators their exact meaning, where C's own has gaps.
 
 A body is a template. `$T` is the operands' type, `$R` the result's, `$bits` the operands' width
-and `$N` the unsigned type of that width. `$U` is an unsigned type that arithmetic does not
-promote. `${m}` and `${f}` go before and after the name of a math function.
+and `$N` and `$S` the unsigned and signed types of that width. `$U` is an unsigned type that
+arithmetic does not promote.
+`${m}` and `${f}` go before and after the name of a math function.
 """
 
 from __future__ import annotations

@@ -52,22 +52,23 @@ C_INTRINSICS: Helpers = {
     ("load_acquire", "any"): (
         "$T value;\n__atomic_load(a, &value, __ATOMIC_ACQUIRE);\nreturn value;"
     ),
+    (
+        "load_relaxed",
+        "any",
+    ): "$T value;\n__atomic_load(a, &value, __ATOMIC_RELAXED);\nreturn value;",
     ("store_release", "any"): "__atomic_store(a, &b, __ATOMIC_RELEASE);",
 }
 
 
-def _cuda_retrying(updated: str) -> str:
-    """The loop compares bits, because a NaN never equals itself."""
+def _cuda_extreme(signed: str, unsigned: str, nan_shift: str) -> str:
+    """Floats order as their bits do, and negative ones the other way. One NaN beats them all."""
     return f"""\
-{_BITS} seen = {{*(volatile $T*)a}}, next;
-$N expected;
-do {{
-  $T old = seen.value;
-  expected = seen.bits;
-  next.value = {updated};
-}} while (next.bits != expected &&
-         (seen.bits = atomicCAS(($N*)a, expected, next.bits)) != expected);
-return seen.value;"""
+{_BITS} x = {{b}}, old;
+$N nan = ~($N)0 {nan_shift}, sign = ~(~($N)0 >> 1);
+if (b != b) x.bits = nan;
+old.bits = x.bits & sign ? {unsigned}(($N*)a, x.bits) : ($N){signed}(($S*)a, ($S)x.bits);
+if (old.value != old.value) atomicExch(($N*)a, nan);
+return old.value;"""
 
 
 _REGISTERS = {"int32": "r", "uint32": "r", "int64": "l", "uint64": "l"}
@@ -81,7 +82,13 @@ CUDA_INTRINSICS: Helpers = {
     ("atomic_add", "integer"): "return ($T)atomicAdd(($N*)a, ($N)b);",
     ("atomic_max", "integer"): "return atomicMax(a, b);",
     ("atomic_min", "integer"): "return atomicMin(a, b);",
-    **{(name, "float"): _cuda_retrying(_UPDATED[name]) for name in ("atomic_max", "atomic_min")},
+    **{
+        (name, "float"): _cuda_extreme(*rest)
+        for name, *rest in (
+            ("atomic_max", "atomicMax", "atomicMin", ">> 1"),
+            ("atomic_min", "atomicMin", "atomicMax", ""),
+        )
+    },
     ("atomic_exchange", "any"): (
         f"{_BITS} x = {{b}};\nx.bits = atomicExch(($N*)a, x.bits);\nreturn x.value;"
     ),
@@ -91,6 +98,7 @@ CUDA_INTRINSICS: Helpers = {
         "return x.value;"
     ),
     ("load_acquire", "any"): "$T value = *(volatile $T*)a;\n__threadfence();\nreturn value;",
+    ("load_relaxed", "any"): "return *(volatile $T*)a;",
     ("store_release", "any"): "__threadfence();\n*(volatile $T*)a = b;",
     **{
         ("load_acquire", dtype): (

@@ -72,6 +72,7 @@ INTRINSICS: dict[str, str] = {
     # On 32-bit and 64-bit types, in any scope. They give the old value and order nothing else.
     **{name: f"{name}(place, value)" for name in ATOMICS[:-1]},
     "atomic_cas": "atomic_cas(place, expected, value): stores if the bits are those expected",
+    "load_relaxed": "load_relaxed(place): an atomic read, which orders nothing else either",
     # Atomic accesses that also order the thread's other accesses, for the whole device.
     "load_acquire": "load_acquire(place)",
     "store_release": "store_release(place, value)",

@@ -11,7 +11,7 @@ from tex.ir.dtypes import INDEX
 from tex.ir.expr import THREAD_INDICES, Call, Const, Expr, Op, Var, all_of, conjuncts
 from tex.ir.function import LoopFunction
 from tex.ir.stmt import Allocate, Body, For, If, Let, Produce, Stmt, Store
-from tex.ir.visit import map_statements, walk
+from tex.ir.visit import map_statements, substitute_in, walk
 from tex.lowering.guards import guarded
 from tex.lowering.scopes import ScopedRewriter, in_kernel
 from tex.lowering.simplification import Simplifier
@@ -36,7 +36,10 @@ class _Separator(ScopedRewriter):
             _collect(stmt, analyzer, analyzer, set(), tests)
             if stmt.kind != "vectorized":
                 # A test of the thread alone would part every block, not just those at an edge.
-                tests = {g: t for g, t in tests.items() if not t.variables <= set(THREAD_INDICES)}
+                common = [g for g, test in tests.items() if _parts_every_block(test, analyzer)]
+                if (peeled := _last_apart(stmt, common, analyzer)) is not None:
+                    return self.body(peeled, analyzer)
+                tests = {guard: test for guard, test in tests.items() if guard not in common}
             if tests:
                 return self._separated(stmt, tests, analyzer)
         return super().statement(stmt, analyzer)
@@ -60,6 +63,22 @@ class _Separator(ScopedRewriter):
             partial = (replace(tile, kind="unrolled" if in_kernel(analyzer) else "serial"),)
         both = If(all_of(dict.fromkeys(tests.values())), full, partial, origin=tile.origin)
         return Simplifier().body((both,), analyzer)
+
+
+def _parts_every_block(test: Expr, analyzer: Analyzer) -> bool:
+    loops = {var for var in test.variables if analyzer.facts.level(var)}
+    return bool(loops) and loops <= set(THREAD_INDICES)
+
+
+def _last_apart(loop: For, guards: list[Expr], analyzer: Analyzer) -> Body | None:
+    """The loop without its last iteration, and that one; if only that one needs the guards."""
+    but_last = analyzer.with_range(loop.var, loop.start, loop.extent - 1)
+    if not guards or not all(map(but_last.proves, guards)):
+        return None
+    last = substitute_in(loop.body, {loop.var: loop.start + loop.extent - 1})
+    if any(isinstance(stmt, Allocate | Let) for stmt in last):
+        return None
+    return Simplifier().body((replace(loop, extent=loop.extent - 1), *last), analyzer)
 
 
 def _is_plain(stmt: Stmt) -> bool:

@@ -156,7 +156,7 @@ class _Board:
         bits: Expr = Const(0, _WORD)
         for n in self._words:
             word = Load(seen, [Const(n)])
-            look = Store(word, Call("load_acquire", (self._address(level, position, n),), _WORD))
+            look = Store(word, Call("load_relaxed", (self._address(level, position, n),), _WORD))
             statements += [look, While(word < _PUBLISHED, (look,), origin=self._elements.origin)]
             bits += (word - _PUBLISHED) * 2 ** (32 * n)
         narrow = cast(bits, f"uint{32 * len(self._words)}")

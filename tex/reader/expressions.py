@@ -40,7 +40,7 @@ INTRINSIC_OPERANDS: dict[str, tuple[str, ...]] = {
     "fault": ("text",),
     **dict.fromkeys(ATOMICS, ("place", "value")),
     "atomic_cas": ("place", "value", "value"),
-    "load_acquire": ("place",),
+    **dict.fromkeys(("load_acquire", "load_relaxed"), ("place",)),
     "store_release": ("place", "value"),
     "threadfence": (),
     "prefetch": ("address",),

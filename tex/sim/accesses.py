@@ -188,7 +188,7 @@ class Accesses:
         """Any intrinsic on a place, whose offset is the first operand. It gives the old values."""
         memory = self._memory(buffer)
         offsets, *values = map(lanes.spread, operands)
-        kind = Access.ATOMIC_READ if name == "load_acquire" else Access.ATOMIC_WRITE
+        kind = Access.ATOMIC_READ if name.startswith("load_") else Access.ATOMIC_WRITE
         if (inside := self._inside(memory, offsets, lanes, site, kind)) is not None:
             found = np.zeros(lanes.count, memory.data.dtype)
             if inside.any():
