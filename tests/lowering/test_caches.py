@@ -99,7 +99,9 @@ def test_a_row_stays_in_the_registers_of_its_threads(gpu_run, threads):
         check(gpu_run, s, normal(3, length))
 
 
-@pytest.mark.parametrize(("scope", "index", "kind"), [("local", "tx", "thread"), ("shared", "bx", "block")])
+@pytest.mark.parametrize(
+    ("scope", "index", "kind"), [("local", "tx", "thread"), ("shared", "bx", "block")]
+)
 def test_reading_the_part_of_another_owner_is_refused(scope, index, kind):
     _, s = scheduled(CHAIN % "63 - i")
     outer = s["C"].fuse()
@@ -139,7 +141,9 @@ def test_shared_memory_is_reused(gpu_run):
 
 
 def test_an_output_at_a_reader_that_needs_all_of_it(run):
-    _, s = scheduled("def f(A: f32[M, N]) -> (B, C) { B[i, j] = A[i, j] + 1; C[j, i] = B[i, j] * 2 }")
+    _, s = scheduled(
+        "def f(A: f32[M, N]) -> (B, C) { B[i, j] = A[i, j] + 1; C[j, i] = B[i, j] * 2 }"
+    )
     outer, inner = s["C"].split(s["C"].fuse(*s["C"].op.axis), factor=32)
     s["B"].compute_at(s["C"], outer)
     if run.on_gpu:

@@ -83,7 +83,7 @@ def test_the_classic_cross_thread_recipe(gpu_run):
 
 def test_a_start_value_counts_once(gpu_run):
     _, s = scheduled("def f(A: f32[M, N]) -> B { B[i] = sum[k](A[i, k], init=A[i, 0]) }")
-    outer, thread = s["B"].split(s["B"].op.reduce_axis[0], factor=64)
+    _, thread = s["B"].split(s["B"].op.reduce_axis[0], factor=64)
     bind(s["B"], bx=s["B"].op.axis[0], tx=thread)
     check(gpu_run, s, normal(3, 100))
 
@@ -125,7 +125,9 @@ def custom(combine, identity, sources):
 
 
 @pytest.mark.parametrize(
-    "step", [lambda s, k: s.rfactor("B", k), lambda s, k: bind(s["B"], tx=k)], ids=["rfactor", "bind"]
+    "step",
+    [lambda s, k: s.rfactor("B", k), lambda s, k: bind(s["B"], tx=k)],
+    ids=["rfactor", "bind"],
 )
 def test_a_reducer_that_is_not_associative_is_not_regrouped(step):
     s = custom(lambda x, y: x + y * y, lambda t: te.const(0, t), lambda x, _: x)
