@@ -11,6 +11,7 @@ from fuzzing.loop_plans import Dice, LoopPlan, is_ragged
 from fuzzing.steps import FACTORS, SCOPES, computed_stages
 from tex import te
 from tex.arith.analyzer import Analyzer
+from tex.ir.expr import THREAD_INDICES
 from tex.ir.visit import loads_in
 from tex.schedule.exponentials import find_peak
 from tex.schedule.inlining import definitions_of
@@ -225,14 +226,21 @@ class _Planner:
             if dice.allows(not around):
                 plan.bind_blocks()
             summing = isinstance(stage.op, UpdateOp) and stage.op.mode != "set"
-            if summing and dice.chance(0.5) and dice.allows(dice.bounded):
+            threaded = any(var in THREAD_INDICES for var in stage.hardware.values())
+            if summing and dice.chance(0.5) and dice.allows(dice.bounded and threaded):
                 stage.privatize()
         plan.mark()
         if (axes := stage.spatial_axes) and dice.allows(not self._is_kept_whole(stage)):
             if dice.chance(0.08):
-                stage.storage_align(rng.choice(axes), rng.choice((2, 4, 8)), rng.choice((0, 1)))
-            if dice.chance(0.08):
+                padded = rng.choice(axes)
+                # An intrinsic needs a dimension of stride 1, which padding the fastest takes away.
+                if dice.allows(padded is not axes[-1] or not self._has_intrinsics()):
+                    stage.storage_align(padded, rng.choice((2, 4, 8)), rng.choice((0, 1)))
+            if dice.chance(0.08) and dice.allows(not stage.paddings or not self._has_intrinsics()):
                 stage.storage_order(*rng.sample(axes, len(axes)))
+
+    def _has_intrinsics(self) -> bool:
+        return any(stage.tensorized for stage in self._s.stages)
 
 
 def _is_uniform(around: list[_Loop]) -> bool:
