@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+import math
 from collections.abc import Callable
 from dataclasses import dataclass, field, replace
 from random import Random
@@ -66,7 +67,8 @@ def new_case(seed: int, number: int, modes: tuple[str, ...], only_gpu: bool, dra
 
 def _example(case: Case, function: tex.Function) -> Example | None:
     """A device with few multiprocessors takes the rules for large sizes at small ones."""
-    if case.rng.random() < 0.2:
+    fits_any_grid = all(math.prod(each.shape) < 2**31 for each in case.sample.inputs)
+    if case.rng.random() < 0.2 and fits_any_grid:
         return None
     checked = function.checked(arrange(function.signature, case.arrays(), Form()))
     example = example_of(*checked, case.target)

@@ -72,5 +72,5 @@ def test_a_long_chain_of_norms():
     )
     fn, x = tex.parse(f"def f(X0: f32[M, N]) -> X60 {{ {'; '.join(layers)} }}"), normal(4, 64)
     s = tex.auto_schedule(fn, x, target="cuda")
-    assert len(launches(s, [x])) <= 60
+    assert len(launches(s, [x])) <= 12
     np.testing.assert_array_equal(tex.build(s, target="sim")(x), x - x.max(1, keepdims=True))

@@ -71,6 +71,12 @@ EXTREMES = "def f(X: f32[N]) -> (low, high) { low = min[i](X[i]); high = max[i](
 LINEAR = """def f(A: f32[M, K], B: f32[K, N], bias: f32[N]) -> Y {
     Y[i, j] = max(sum[k](A[i, k] * B[k, j]) + bias[j], 0)
 }"""
+NORM_THEN_LINEAR = """def f(X: f32[M, K], W: f32[K, N]) -> Y {
+    mean[i] = mean[k](X[i, k])
+    centred[i, k] = X[i, k] - mean[i]
+    rstd[i] = rsqrt(mean[k](centred[i, k] ** 2))
+    Y[i, j] = sum[k](centred[i, k] * rstd[i] * W[k, j])
+}"""
 EMBEDDING = "def f(id: i32[S], W: f32[V, D]) -> Y { Y[i, d] = W[id[i], d] }"
 HISTOGRAM = "def f(bin: i32[N]) -> H { H[b < 16] = 0; H[bin[i]] += 1 }"
 COLUMN_SCAN = "def f(X: f32[M, N]) -> Y { Y[i, j] = cummax[i](X[i, j]) }"
@@ -79,7 +85,7 @@ TRIANGLE = "def f(X: f32[N, N]) -> Y { Y[i] = sum[j <= i](X[i, j]) }"
 RULES = {
     "pointwise": Rule("add3d", [(3, 5, 12)] * 2, 1, "vectorize"),
     "several outputs": Rule("adam", [np.abs(normal(1030))] * 4, 1, "compute_with"),
-    "transpose in registers": Rule("transpose", [(72, 132)], 1, "local"),
+    "transpose of vectors": Rule("transpose", [(72, 132)], 1, "tile vectorize"),
     "transpose in shared memory": Rule("transpose", [(67, 131)], 1, "shared"),
     "permuted input": Rule("add3d", [(2, 20, 24), normal(2, 24, 20).transpose(0, 2, 1)], 1, "tile"),
     "gather": Rule(EMBEDDING, [whole_numbers(9, 20), (9, 16)], 1, "vectorize"),
@@ -92,6 +98,7 @@ RULES = {
     "column sums": Rule("sum_cols", [(100, 300)], 1, "threadIdx.y"),
     "tall columns": Rule("max_cols", [(9000, 33)], 2, "rfactor"),
     "matmul and epilogue": Rule(LINEAR, [(5, 40), (40, 36), (36,)], 1),
+    "norm before a matmul": Rule(NORM_THEN_LINEAR, [(5, 40), (40, 36)], 2),
     "softmax": Rule("softmax", [(9, 1000)], 1, "local", once="X"),
     "softmax in a cluster": Rule("softmax", [(2, 40000)], 1, "cluster", once="X"),
     "softmax of columns": Rule(COLUMN_SOFTMAX, [(21, 50)], 2, "merge_exponentials"),
