@@ -115,7 +115,7 @@ RULES = {
     "only those sums": Rule(CENTRED_SUMS % "S", [(37, 64)], 2, once="X"),
     "those sums of few rows": Rule(CENTRED_SUMS % "Y, S", [(3, 64)], 2),
     "sums that need sums": Rule(CHAINED_SUMS, [(37, 64)], 4),
-    "stencil": Rule("depthwise3x3", [(1, 2, 16, 20), (2, 3, 3)], 1, "local"),
+    "stencil": Rule("depthwise3x3", [(1, 2, 16, 20), (2, 3, 3)], 1, "compute_at"),
     "pooling": Rule("max_pool", [(1, 2, 16, 20)], 1, "unroll"),
     "scan of rows": Rule("cumsum_rows", [(20, 300)], 1, once="X"),
     "long scan": Rule("cumsum_1d", [whole_numbers(9, 40001, dtype="float32")], 2, once="X"),
