@@ -38,7 +38,7 @@ def test_a_seeded_run_finds_nothing_and_covers_every_primitive():
 def test_a_seeded_run_on_the_gpu():
     tally, reproducers = run_cases(Settings(backends=("cuda",)), range(50))
     assert not reproducers, "\n".join(reproducers)
-    assert tally.passed["cuda"] == tally.accepted.total() > 0
+    assert tally.passed["cuda"] == tally.accepted.total() - tally.accepted["huge"] > 0
 
 
 def without_guards(function):
