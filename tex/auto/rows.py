@@ -22,7 +22,7 @@ from tex.auto.steps import (
 )
 from tex.ir.expr import product
 from tex.schedule.stage import Stage
-from tex.target import PORTABLE_CLUSTER_BLOCKS
+from tex.target import PORTABLE_CLUSTER_BLOCKS, WARP_SIZE
 from tex.tensor.axis import Axis
 from tex.tensor.tensor import Tensor
 
@@ -172,7 +172,10 @@ def _resident(group: Group, shapes: Shapes, lanes: int) -> _Spread:
         # With no results to hold, a thread has room for more, and small clusters start sooner.
         needed = -(-needed // 2)
     if plenty and blocks > 1:
-        blocks, threads = min(power_at_least(needed), most_blocks), _CLUSTER_THREADS
+        blocks = min(power_at_least(needed), most_blocks)
+        # Where even the largest cluster is too small, blocks grow by warps and shares do not.
+        warps = -(-length // (most_blocks * _CLUSTER_SHARE * WARP_SIZE))
+        threads = max(_CLUSTER_THREADS, warps * WARP_SIZE)
     steps = -(-vectors // (blocks * threads))
     blocks = -(-vectors // (steps * threads))
     most = blocks * steps * threads * lanes
