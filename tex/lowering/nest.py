@@ -235,7 +235,7 @@ class Nest:
                 "vectorize",
                 leaf,
                 f"on a CPU, the lanes of the {leaf.kind} axis {leaf.name} depend on each other",
-                "rfactor that axis, and vectorize the spatial axis that it becomes",
+                "vectorize a spatial axis; rfactor makes one from a reduce axis",
             )
         if leaf in stage.hardware and (
             not extent.pure or extent.variables & self._loop_variables()
