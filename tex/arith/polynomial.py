@@ -4,7 +4,7 @@ from __future__ import annotations
 
 import math
 import zlib
-from collections.abc import Callable, Iterable
+from collections.abc import Callable
 from functools import lru_cache
 
 from tex.ir.expr import Const, Expr, Load, Op, Var
@@ -150,10 +150,6 @@ def without(monomial: Monomial, factors: Monomial) -> Monomial | None:
             return None
         remaining.remove(factor)
     return tuple(remaining)
-
-
-def poly_sum(parts: Iterable[Poly]) -> Poly:
-    return sum(parts, Poly({}))
 
 
 def ring_step(name: str, operands: list[Poly]) -> Poly:

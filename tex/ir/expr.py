@@ -396,6 +396,11 @@ def any_of(conditions: Iterable[Expr]) -> Expr:
     return _fold("or", FALSE, conditions)
 
 
+def is_lazy(node: Expr) -> bool:
+    """Whether its first operand decides which of the others are evaluated."""
+    return isinstance(node, Op) and node.name in ("select", "and", "or")
+
+
 def conjuncts(condition: Expr) -> list[Expr]:
     """The conditions that `and` joins in `condition`, left to right."""
     found, pending = [], [condition]

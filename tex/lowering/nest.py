@@ -28,7 +28,7 @@ from tex.ir.stmt import LoopKind
 from tex.ir.visit import loads_in, substitute
 from tex.lowering.overhangs import Overhang
 from tex.lowering.regions import Region
-from tex.schedule.relations import Relation, derive_extents, values_from_leaves
+from tex.schedule.relations import derive_extents, values_from_leaves
 from tex.schedule.state import StageState
 from tex.tensor.axis import Axis
 from tex.tensor.definition import Definition
@@ -184,14 +184,11 @@ class Nest:
     def _concrete(self, analyzer: Analyzer, expr: Expr) -> Expr:
         return analyzer.simplify(substitute(expr, self._at))
 
-    def relations(self, reduces: bool) -> list[Relation]:
-        return [r for r in self.stage.relations if (r.made[0].kind == "reduce") == reduces]
-
     def _derive(
         self, root_extents: Mapping[Var, Expr], starts: Mapping[Var, Expr], reduces: bool
     ) -> tuple[dict[Var, Expr], list[Expr]]:
         """Makes the spatial or the reduction loops. Gives the axes' values, and guards."""
-        relations = self.relations(reduces)
+        relations = self.stage.relations_of(reduces)
         extents = derive_extents(relations, root_extents, self._base.simplify)
         leaves = [leaf for leaf in self.stage.leaves if (leaf.kind == "reduce") == reduces]
         variables = {leaf.index: self._variables[leaf] for leaf in leaves}

@@ -7,7 +7,7 @@ from dataclasses import replace
 from typing import Any
 
 from tex.ir.dtypes import BOOL, INDEX
-from tex.ir.expr import FALSE, ONE, TRUE, ZERO, Address, Buffer, Call, Expr, Load, Op, Var
+from tex.ir.expr import FALSE, ONE, TRUE, ZERO, Address, Buffer, Call, Expr, Load, Op, Var, is_lazy
 from tex.ir.function import LoopFunction
 from tex.ir.stmt import Allocate, Evaluate, For, If, Let, Stmt, Store
 from tex.ir.visit import map_statements, post_order
@@ -15,7 +15,6 @@ from tex.lowering.shared_indices import may_trap
 
 # C compilers and readers both do badly on very deep expressions.
 _DEEPEST = 24
-_LAZY = ("select", "and", "or")
 
 
 def share_values(function: LoopFunction) -> LoopFunction:
@@ -38,7 +37,7 @@ def _with_lets(stmt: Stmt) -> list[Stmt]:
 
 
 def _lazy_operands(node: Expr) -> tuple[Expr, ...]:
-    return node.args[1:] if isinstance(node, Op) and node.name in _LAZY else ()
+    return node.args[1:] if is_lazy(node) else ()
 
 
 class _Binder:

@@ -124,7 +124,7 @@ def register_shape(
 def _leaf_values(nest: Nest, place: Sequence[Expr]) -> dict[Var, Expr]:
     indices = (axis.index for axis in nest.stage.spatial_axes)
     roots = dict(zip(indices, nest.mirrored(place), strict=True))
-    return values_from_roots(nest.relations(reduces=False), nest.axis_extents, roots)
+    return values_from_roots(nest.stage.relations_of(reduces=False), nest.axis_extents, roots)
 
 
 def owners_of(nest: Nest, place: Sequence[Expr]) -> dict[Var, Expr]:

@@ -8,7 +8,7 @@ from dataclasses import replace
 from tex.arith.analyzer import Analyzer
 from tex.arith.polynomial import Poly
 from tex.ir.dtypes import size_in_bytes
-from tex.ir.expr import FALSE, TRUE, ZERO, Buffer, Call, Const, Expr, Load, Op, Var, equal
+from tex.ir.expr import FALSE, TRUE, ZERO, Buffer, Call, Const, Expr, Load, Var, equal, is_lazy
 from tex.ir.function import LoopFunction
 from tex.ir.stmt import Allocate, Body, For, If, Let, Produce, Stmt, Store, VectorCopy
 from tex.ir.visit import (
@@ -87,8 +87,8 @@ def _without_common_choice(loop: For) -> Body | None:
         case (Store(target, value) as store,):
             checks = [
                 node
-                for node in post_order([value], lambda e: not e.pure and not _is_lazy(e))
-                if _is_lazy(node) and isinstance(node.args[-1], Call)
+                for node in post_order([value], lambda e: not e.pure and not is_lazy(e))
+                if is_lazy(node) and isinstance(node.args[-1], Call)
             ]
             test = checks[0].args[0] if 0 < len(checks) <= _MOST_CHOICES else None
             if test is None or loop.var in test.variables:
@@ -99,10 +99,6 @@ def _without_common_choice(loop: For) -> Body | None:
             passing = replace(loop, body=(replace(store, value=chosen),))
             return (If(test, (passing,), (replace(loop, kind="unrolled"),), origin=store.origin),)
     return None
-
-
-def _is_lazy(node: Expr) -> bool:
-    return isinstance(node, Op) and node.name in ("select", "and", "or")
 
 
 def _certain(body: Body) -> Iterator[Stmt]:

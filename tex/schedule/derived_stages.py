@@ -9,7 +9,7 @@ from tex.arith.analyzer import Analyzer
 from tex.ir import dtypes
 from tex.ir.expr import TRUE, Const, Expr, Load, Op, Var, all_of, apply, cast, select
 from tex.ir.visit import substitute
-from tex.schedule.relations import Relation, derive_extents, values_from_leaves, values_from_roots
+from tex.schedule.relations import derive_extents, values_from_leaves, values_from_roots
 from tex.schedule.state import StageState
 from tex.tensor.axis import Axis, AxisKind, LoopVar
 from tex.tensor.definition import Definition
@@ -25,10 +25,6 @@ def _indices(axes: Sequence[Axis]) -> list[Expr]:
     return [axis.index for axis in axes]
 
 
-def _relations(stage: StageState, reduces: bool) -> list[Relation]:
-    return [each for each in stage.relations if (each.made[0].kind == "reduce") == reduces]
-
-
 def copy_of(tensor: Tensor, name: str, stage: StageState) -> ComputeOp:
     axes = [_fresh(f"ax{dim}", extent) for dim, extent in enumerate(tensor.extents)]
     return ComputeOp(name, axes, [Load(tensor, _indices(axes))], span=stage.trace.span)
@@ -38,7 +34,7 @@ def written_through(
     stage: StageState, definition: Definition, name: str, analyzer: Analyzer
 ) -> tuple[ComputeOp, ComputeOp]:
     """A stage that does the work, with a dimension for each spatial loop, and what is left."""
-    roots, relations = stage.spatial_axes, _relations(stage, reduces=False)
+    roots, relations = stage.spatial_axes, stage.relations_of(reduces=False)
     extents = derive_extents(relations, {a.index: a.extent for a in roots}, analyzer.simplify)
     leaves = [leaf for leaf in stage.leaves if leaf.kind != "reduce"]
     axes = [_fresh(f"{leaf.name}.c", extents[leaf.index], leaf.kind) for leaf in leaves]
@@ -95,7 +91,7 @@ def factored(
     analyzer: Analyzer,
 ) -> tuple[ComputeOp, ComputeOp]:
     """A stage of partial results, one for each value of `axis`, and the stage that folds them."""
-    reduction, relations = definition.reduction, _relations(stage, reduces=True)
+    reduction, relations = definition.reduction, stage.relations_of(reduces=True)
     assert reduction is not None
     ranges = {each.index: apply("max", each.extent, 0) for each in reduction.axes}
     extents = derive_extents(relations, ranges, analyzer.simplify)

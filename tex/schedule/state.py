@@ -111,6 +111,10 @@ class StageState:
         """The block or thread index of each axis that is bound to one."""
         return {axis: each.index for axis, each in self.bindings.items() if not is_virtual(each)}
 
+    def relations_of(self, reduces: bool) -> list[Relation]:
+        """The splits and fuses of the reduce axes, or those of all the others."""
+        return [each for each in self.relations if (each.made[0].kind == "reduce") == reduces]
+
     def note(self, step: str, axis: Axis | None = None) -> None:
         self.spans[step, axis] = self.trace.span
 

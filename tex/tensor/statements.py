@@ -8,7 +8,20 @@ from dataclasses import dataclass, field, replace
 
 from tex.arith.analyzer import negation
 from tex.errors import SourceError, Span
-from tex.ir.expr import TRUE, ZERO, Expr, Load, Op, Var, all_of, apply, cast, conjuncts, select
+from tex.ir.expr import (
+    TRUE,
+    ZERO,
+    Expr,
+    Load,
+    Op,
+    Var,
+    all_of,
+    apply,
+    cast,
+    conjuncts,
+    is_lazy,
+    select,
+)
 from tex.ir.visit import loads_in, post_order, substitute
 from tex.tensor.accesses import guarded_loads
 from tex.tensor.axis import Axis, LoopVar, loop_variables
@@ -148,7 +161,7 @@ class _Statement:
                 self._always_read[node] = {node: None}
             elif any(arg in self._always_read for arg in node.args):
                 first, *others = (self._always_read.get(arg, {}) for arg in node.args)
-                if _is_lazy(node):
+                if is_lazy(node):
                     in_both = others[0].keys() & others[1].keys() if len(others) == 2 else set()
                     others = [{read: None for read in others[0] if read in in_both}]
                 self._always_read[node] = first | {read: None for each in others for read in each}
@@ -164,7 +177,7 @@ class _Statement:
             return scope.resolved[node]
         args = [(yield self._resolve(node.args[0], scope))]
         scopes = [scope] * (len(node.args) - 1)
-        if isinstance(node, Op) and _is_lazy(node):
+        if isinstance(node, Op) and is_lazy(node):
             # A reduction that both branches need gets one stage, outside their guards.
             for read in self._always_read[node]:
                 yield self._resolve(read, scope)
@@ -201,10 +214,6 @@ class _Statement:
         subscripts = [axis.index - axis.start for axis in around]
         for result, tensor in zip(fold.results, op.outputs, strict=True):
             scope.resolved[Load(result, read.args)] = Load(tensor, subscripts)
-
-
-def _is_lazy(node: Expr) -> bool:
-    return isinstance(node, Op) and node.name in ("select", "and", "or")
 
 
 def places_of(roots: Iterable[Expr]) -> dict[Load, Span]:
