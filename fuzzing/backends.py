@@ -5,6 +5,7 @@ from __future__ import annotations
 import math
 from collections.abc import Callable, Sequence
 from dataclasses import dataclass, replace
+from functools import cached_property
 from itertools import islice
 from typing import Any
 
@@ -64,7 +65,7 @@ class Lowering:
         """The width that a call would pick."""
         return index_bits_for(self.target, int(evaluate(self.plan.index_bound, self.values)))
 
-    @property
+    @cached_property
     def serial_statements(self) -> int:
         """About how many statements one thread runs, which is what a simulation costs."""
         return self._count(self.function.body)

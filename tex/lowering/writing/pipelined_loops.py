@@ -11,7 +11,7 @@ from tex.ir.tiles.statements import Pipeline
 from tex.lowering.placing.placed import Placed
 from tex.lowering.writing.elements import Elements
 from tex.lowering.writing.windows import narrowed_range
-from tex.schedule.state import Pipelining
+from tex.schedule.state import Pipelining, StageState
 from tex.target import WARP_SIZE
 
 # Where a pipeline has several of these steps, the first is the one that a pass may refuse.
@@ -63,9 +63,13 @@ def check_pipelines(placed: Placed) -> None:
             )
 
 
+def _copied_stages(inside: Sequence[Placed]) -> list[StageState]:
+    return [each.nest.stage for each in inside if each.nest.stage.is_fetched or each.is_staging]
+
+
 def _check_double_buffers(inside: Sequence[Placed]) -> None:
     """A loop that runs a stage ahead is no `Pipeline`, so nothing would wait for its copies."""
-    if any(each.nest.stage.is_fetched or each.is_staging for each in inside):
+    if _copied_stages(inside):
         for stage in (each.nest.stage for each in inside if each.nest.stage.double_buffered):
             reason = "asynchronous copies are computed at the same loop"
             raise stage.late_refusal("double_buffer", None, reason, "use copy_with on it too")
@@ -73,7 +77,7 @@ def _check_double_buffers(inside: Sequence[Placed]) -> None:
 
 def _pipelining(placed: Placed, depth: int) -> Pipelining | None:
     inside, axis = placed.inside.get(depth, []), placed.nest.loops[depth - 1].axis
-    copied = [each.nest.stage for each in inside if each.nest.stage.is_fetched or each.is_staging]
+    copied = _copied_stages(inside)
     if not copied:
         return None if axis is None else placed.nest.stage.pipelines.get(axis)
     sites = [stage.site for stage in copied if stage.site]
