@@ -34,6 +34,9 @@ _WITHOUT_EFFECT = re.compile(
     "|registers_per_block|l2_cache_size_bytes"
 )
 _entered: ContextVar[tuple[Target, ...]] = ContextVar("targets", default=())
+# From this compute capability on, one atomic instruction can add four floats.
+VECTOR_ATOMICS_CAPABILITY = 90
+
 # Shared memory that one block may ask for, in KiB, by compute capability.
 _SHARED_KIB = {75: 64, 80: 163, 87: 163, 90: 227, 100: 227, 103: 227, 110: 227}
 _OTHER_SHARED_KIB = 99

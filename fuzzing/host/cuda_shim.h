@@ -53,6 +53,7 @@ inline float rsqrtf(float a) { return 1 / sqrtf(a); }
 template <class T> bool isinf(T a) { return __builtin_isinf(a); }
 inline int __popcll(unsigned long long a) { return __builtin_popcountll(a); }
 inline float __int_as_float(int a) { return __builtin_bit_cast(float, a); }
+inline int __float_as_int(float a) { return __builtin_bit_cast(int, a); }
 inline unsigned __byte_perm(unsigned low, unsigned high, unsigned choices) {
   unsigned long long bytes = (unsigned long long)high << 32 | low;
   unsigned result = 0;
@@ -68,6 +69,11 @@ inline unsigned long long __umul64hi(unsigned long long a, unsigned long long b)
 inline float tex_ptx_min_f32(float a, float b) { return a != a || b != b ? a + b : a < b ? a : b; }
 inline float tex_ptx_max_f32(float a, float b) { return a != a || b != b ? a + b : a > b ? a : b; }
 inline float __nvvm_ex2_approx_ftz_f(float a) { return a < -126 ? 0 : __builtin_exp2f(a); }
+inline float tex_ptx_reciprocal_f32(float a) { return 1 / a; }
+inline float tex_ptx_hardware_log2_f32(float a) { return __builtin_log2f(a); }
+inline void tex_ptx_atomic_add_vector_f32(float* a, const float* b) {
+  for (int n = 0; n < 4; ++n) a[n] += b[n];
+}
 inline float tex_ptx_sigmoid_f32(float a) { return 1 / (1 + __builtin_expf(-a)); }
 inline float tex_ptx_widen_f16(unsigned short a) { return __builtin_bit_cast(_Float16, a); }
 #define TEX_SATURATE(name, T, low, high) \

@@ -16,7 +16,7 @@ pytestmark = pytest.mark.filterwarnings("ignore::RuntimeWarning")
 
 COMPUTED = [dtype for dtype in DATA_TYPES if dtype not in NARROW_FLOATS]
 ROUNDED = {*FLOAT_FUNCTIONS, "pow", "atan2", "hypot"} - {"floor", "ceil", "trunc", "round", "sqrt"}
-ROUNDED |= {"exp2_flushed"}
+ROUNDED |= {"exp2_flushed", "div_coarse"}
 SPECIAL = {"select", "cast", "convert", "loop_count", "reinterpret", "bounded", "fastdiv", "fma"}
 SPECIAL |= {"philox"}
 SPECIAL |= {f"{name}_in_range" for name in RANGED}

@@ -3,11 +3,13 @@
 from __future__ import annotations
 
 import math
-from collections.abc import Set
+from collections.abc import Mapping, Set
 
 from tex.arith.analyzer import Analyzer
 from tex.arith.polynomial import Poly, expand
-from tex.ir.expr import Expr, Op, Var, apply
+from tex.ir.dtypes import INDEX
+from tex.ir.expr import Const, Expr, Op, Var, apply
+from tex.ir.visit import rewrite, substitute
 
 _LARGEST_SEARCHED = 2**16
 _MOST_ELIMINATIONS = 64
@@ -104,3 +106,36 @@ def unclamped(analyzer: Analyzer, poly: Poly, extent: Expr, over: Set[Var]) -> P
                 if not moving.variables.isdisjoint(over) and expand(limit) + rest == edge:
                     return unclamped(analyzer, expand(moving) + rest, extent, over)
     return poly
+
+
+def away_from_edges(analyzer: Analyzer, index: Poly, loops: Mapping[Var, int]) -> Poly:
+    """A guess at an offset where nothing that moves with these loops meets an edge.
+
+    There, nothing is clamped, wrapped around or mirrored. Only terms with a constant factor count,
+    so those of the slower dimensions stay.
+    """
+    middle: dict[Var, Expr] = {var: Const(count // 2) for var, count in loops.items()}
+
+    def unbent(node: Expr) -> Expr:
+        moving = [arg for arg in node.args if not arg.variables.isdisjoint(loops)]
+        if node.dtype != INDEX or not moving or node.variables <= loops.keys():
+            return node
+        match node:
+            case Op("min" | "max") if len(moving) == 1:
+                return moving[0]
+            case Op("floormod", (dividend, size)) if moving == [dividend] and size.variables:
+                step, place = expand(dividend).partition(
+                    lambda term: all(atom.variables <= loops.keys() for atom in term)
+                )
+                return analyzer.simplify(analyzer.render(place) % size) + analyzer.render(step)
+            case Op("min" | "max" | "abs" | "select", args):
+                usual = analyzer.poly(substitute(node, middle))
+                same = (e for e in args[-2:] if analyzer.poly(substitute(e, middle)) == usual)
+                return next(same, node)
+        return node
+
+    for atom in index.atoms():
+        factor = index.terms.get((atom,))
+        if factor and not atom.variables.isdisjoint(loops) and unbent(atom) is not atom:
+            index += (expand(rewrite(atom, unbent)) - Poly.atom(atom)) * factor
+    return index

@@ -228,8 +228,15 @@ class _Proof:
             if self.shows(slack) and self.shows(scale * rest - factor * sign * remainder + slack):
                 return True
         if isinstance(atom, Op) and atom.name in ("min", "max", "select"):
-            return all(self.shows(goal.substituted(atom, expand(arg))) for arg in atom.args[-2:])
+            return all(self.shows(goal.substituted(atom, self._poly(e))) for e in atom.args[-2:])
         return False
+
+    def _poly(self, operand: Expr) -> Poly:
+        """In the terms of goals, in which a size that is a multiple of n is n times a quotient."""
+        poly, equalities = expand(operand), self._facts.equalities
+        for atom in (each for each in poly.atoms() if each in equalities):
+            poly = poly.substituted(atom, equalities[atom])
+        return poly
 
     def _bounds(self, atom: Expr) -> Iterator[Poly]:
         """Non-negative polynomials that have `atom` in them."""
@@ -244,8 +251,11 @@ class _Proof:
                 if atom.name == "floormod" and self.shows(dividend):
                     yield dividend - itself
             case Op("min" | "max", args):
-                for arg in args:
-                    yield (itself - expand(arg)) * (1 if atom.name == "max" else -1)
+                gaps = [(itself - self._poly(e)) * (1 if atom.name == "max" else -1) for e in args]
+                # Where one side mirrors the other, as in `abs`, their mean says more than either.
+                if not any(map(facts.level, (expand(args[0]) + expand(args[1])).atoms())):
+                    yield gaps[0] + gaps[1]
+                yield from gaps
             case Op("bounded", (_, extent)):
                 yield expand(extent) - 1 - itself
         low, high = facts.atom_interval(atom)

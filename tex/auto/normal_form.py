@@ -11,7 +11,7 @@ from tex.auto.costs.instructions import instructions_in
 from tex.auto.costs.machine import machine_for
 from tex.auto.facts.shapes import Shapes
 from tex.auto.planning.inlining import estimate_inlining
-from tex.ir.dtypes import is_float
+from tex.ir.dtypes import INDEX, is_float
 from tex.ir.expr import Const, Expr, Load, Op, all_of, equal, product
 from tex.ir.visit import loads_in, post_order
 from tex.schedule.schedule import Schedule
@@ -22,18 +22,20 @@ from tex.schedule.steps.rewrites import (
     reads_at_extreme,
     statement_of,
 )
+from tex.tensor.accesses import size_divided_by
 from tex.tensor.axis import Axis, loop_variables
 from tex.tensor.numbers.values import Value
 from tex.tensor.operations import ComputeOp, Reduction, UpdateOp
 from tex.tensor.recurrence import RecurrenceOp
 from tex.tensor.reducing.regrouping import may_regroup
+from tex.tensor.subscripts import in_range, inside_axes
 from tex.tensor.tensor import Operation
 from tex.transforms import products, ranges, reductions, scans, stencils, subformulas, updates
 from tex.transforms.statements import Rewritten, Statement, is_box, is_builtin
 
 # The most terms that are written out: of any reduction, and of one that fills a large table.
 _SHORT, _SHORT_IN_A_TABLE = 4, 7
-_SMALLEST_TABLE = 2**16
+_SMALLEST_TABLE, _MANY_RESULTS = 2**16, 2**20
 # A larger table is left in separate copies, each of which its reader can compute as it goes.
 _LARGEST_STORED = 2**28
 # A box, which all strategies take, is worth so many times the terms of an exact range.
@@ -45,6 +47,7 @@ _COLUMN_HEIGHT, _SHORTEST_ROW = 8, 256
 _HIGHEST_POWER = 12
 _SCATTERED_RATIO = 16
 _LARGEST_GROUP = 512
+_LONG_DIMENSION = 64
 
 
 def inline_free_formulas(s: Schedule, shapes: Shapes) -> None:
@@ -108,6 +111,8 @@ class _Rules:
             self._shapes.expect(statement.all_axes, statement.definition.expressions())
             if not any(rule(stage, statement) for rule in rules):
                 self._fix_groups(statement)
+                self._bound_divisors(statement)
+                self._bound_mirrors(statement)
                 return
             place = s.stages.index(stage)
             for added in s.stages[place - (len(s.stages) - count) : place]:
@@ -121,6 +126,29 @@ class _Rules:
         for _, size in _divisors(loads, [*statement.axes[-1:], *statement.all_axes[-1:]]):
             if shapes.knows(size) and 0 < shapes.value(size) <= _LARGEST_GROUP:
                 shapes.fix(size)
+
+    def _bound_divisors(self, statement: Statement) -> None:
+        """A GPU divides data by a size with a multiplier, if the size is positive as an int32."""
+        shapes = self._shapes
+        if not shapes.target.has_threads:
+            return
+        for node in post_order(statement.definition.expressions()):
+            size = size_divided_by(node) if node.dtype != INDEX else None
+            if size is not None and shapes.knows(size) and 0 < shapes.value(size) < 2**31:
+                shapes.assume(size > 0)
+                shapes.assume(size < 2**31)
+
+    def _bound_mirrors(self, statement: Statement) -> None:
+        """A subscript that is mirrored at the edges needs no check in a long dimension."""
+        shapes = self._shapes
+        for load in loads_in(statement.definition.expressions()):
+            for checked in (e for e in load.args if isinstance(e, Op) and e.name == "bounded"):
+                at, extent = checked.args
+                if at.pure and at.dtype == INDEX and shapes.knows(extent):
+                    is_long = extent >= _LONG_DIMENSION
+                    inside = inside_axes(shapes.analyzer.assuming(is_long), statement.all_axes)
+                    if shapes.value(is_long) and inside.proves(in_range(at, extent)):
+                        shapes.assume(is_long)
 
     def _terms(self, ops: Rewritten) -> int:
         for op in ops:
@@ -234,8 +262,9 @@ class _Rules:
         most = _SHORT_IN_A_TABLE if is_table else _SHORT
         if is_polynomial := _has_powers_of_index(statement.reduction):
             most = _HIGHEST_POWER + 1
-        is_known = shapes.knows(count) if is_table or is_polynomial else not count.variables
-        if not is_known or not shapes.knows(count) or not 0 < shapes.value(count) <= most:
+        # A kernel for each of a few lengths pays only for many results.
+        may_fix = is_table or is_polynomial or results >= _MANY_RESULTS or not count.variables
+        if not may_fix or not shapes.knows(count) or not 0 < shapes.value(count) <= most:
             return False
         for axis in statement.reduction.axes:
             shapes.fix(axis.extent)

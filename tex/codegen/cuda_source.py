@@ -9,16 +9,18 @@ from tex.codegen.helpers import cuda_helpers
 from tex.codegen.intrinsics import CUDA_INTRINSICS
 from tex.codegen.packed_lanes import with_packed_lanes
 from tex.codegen.preamble import Dialect
+from tex.codegen.syntax import Code
 from tex.codegen.thread_facts import with_thread_facts
 from tex.codegen.tile_calls import TileWriter
 from tex.codegen.tile_instructions import MAP_DEFINITION, MAP_TYPE
+from tex.codegen.vector_steps import is_run, sole_statement
 from tex.ir.dtypes import size_in_bytes
-from tex.ir.expr import Address, Buffer, Call, Expr, Var, constant_of, product
+from tex.ir.expr import ZERO, Address, Buffer, Call, Expr, Load, Var, constant_of, product
 from tex.ir.plan import Launch, LaunchPlan
 from tex.ir.stmt import Barrier, Evaluate, For, Stmt, VectorCopy
 from tex.ir.tile_operators import CHUNK_BYTES, TENSOR_MAP, TILE_OPERATORS
-from tex.ir.visit import calls_in, read_buffers, walk
-from tex.target import Target
+from tex.ir.visit import calls_in, loads_in, read_buffers, substitute, walk
+from tex.target import VECTOR_ATOMICS_CAPABILITY, Target
 
 _INTRINSICS = {
     "record_fault": "(*(volatile int*)&{0} = {1}, 0)",
@@ -48,6 +50,24 @@ def write_cuda(
     return _CudaEmitter(target, index_bits, aliased).source(plan)
 
 
+def _added_vector(loop: For) -> tuple[Address, Address] | None:
+    """The target and the values, if the loop only adds four registers to neighbouring floats."""
+    match sole_statement(loop) if constant_of(loop.extent) == 4 else None:
+        case Evaluate(Call("atomic_add", (Address() as place, Load() as value))):
+            kinds = place.buffer.scope, value.buffer.scope, value.dtype
+            read = (each.buffer for each in loads_in([*place.args, *value.args]))
+            are_runs = (
+                is_run(place, loop.var) and is_run(value, loop.var) and place.buffer not in read
+            )
+            if (
+                len(calls_in(loop.body)) == 1
+                and kinds == ("global", "local", "float32")
+                and are_runs
+            ):
+                return place, Address(value.buffer, value.args)
+    return None
+
+
 def _wide_accesses(stmt: Stmt) -> list[tuple[Buffer, int]]:
     """The buffers of which it moves several elements at once, each with the bytes of that."""
     match stmt:
@@ -63,6 +83,7 @@ class _CudaEmitter(Emitter):
 
     def __init__(self, target: Target, index_bits: int, aliased: Collection[Buffer]) -> None:
         helpers = {**cuda_helpers(target.capability), **CUDA_INTRINSICS}
+        self._has_vector_atomics = target.capability >= VECTOR_ATOMICS_CAPABILITY
         dialect = Dialect("__device__ inline", "", helpers, _INTRINSICS, rounded_products=_PRODUCTS)
         super().__init__(dialect, index_bits, aliased)
         self._capability = target.capability
@@ -111,6 +132,14 @@ class _CudaEmitter(Emitter):
         if alignment > size_in_bytes(buffer.dtype):
             qualifiers += f"__align__({alignment}) "
         self.line(f"{qualifiers}{element} {name}[{self.constant_length(buffer)}];")
+
+    def loop(self, loop: For) -> None:
+        if not self._has_vector_atomics or (places := _added_vector(loop)) is None:
+            return super().loop(loop)
+        starts = [Code(self.text(substitute(each, {loop.var: ZERO}))) for each in places]
+        types = ("$T*", "const $T*")
+        call = self.expressions.helper("atomic_add_vector", "float32", starts, "void", types=types)
+        return self.line(f"{call.text};")
 
     def loop_pragma(self, loop: For) -> str | None:
         return "#pragma unroll" if loop.kind in ("unrolled", "vectorized") else None

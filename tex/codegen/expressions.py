@@ -31,6 +31,7 @@ from tex.ir.expr import (
 )
 from tex.ir.fusing import fused
 from tex.ir.operators import BINARY_FLOAT_FUNCTIONS, COMPARISONS, FLOAT_FUNCTIONS, SHUFFLES
+from tex.ir.slow_paths import has_small_power
 from tex.ir.visit import post_order, rewrite
 
 _SUFFIXES = {"uint32": "u", "int64": "ll", "uint64": "ull"}
@@ -170,6 +171,8 @@ class ExpressionWriter(Preamble):
                 return self._cast(self.helper(name, "int64", args), "int64", INDEX)
             case "div" if ("div_by_odd", dtype) in self._dialect.helpers:
                 return self._quotient(node, args)
+            case "pow" if ("small_power", dtype) in self._dialect.helpers and has_small_power(node):
+                return self.helper("small_power", dtype, args)
             case _ if name in _ALWAYS_INFIX:
                 return infix(name, *args)
         return self._arithmetic(name, dtype, args, constant_of(node.args[-1]) or 0)

@@ -92,6 +92,7 @@ PORTABLE: Helpers = {
     ("rsqrt", "float"): "return 1 / ${m}sqrt${f}(a);",
     ("sigmoid", "float"): "return 1 / (1 + ${m}exp${f}(-a));",
     ("exp2_flushed", "float"): "return a < -126 ? 0 : ${m}exp2${f}(a);",
+    ("div_coarse", "float"): "return a / b;",
     ("isnan", "float"): "return a != a;",
     ("isinf", "float"): "return a == a && a - a != 0;",
     ("shl", "integer"): "return ($N)b < $bits ? ($T)(($U)a << b) : 0;",
@@ -130,6 +131,28 @@ C_HELPERS: Helpers = {
     ("fma", "float"): _FMA,
 }
 
+# Both sides are scaled by a power of two, so that the divisor is positive and near 1. The steps
+# are then those of the hardware's division. Quotients with one divisor share the first four lines.
+_COARSE_QUOTIENT = """\
+int bits = __float_as_int(b), power = 0x7e800000 - (bits & 0x7f800000);
+float scale = __int_as_float((power < 0x800000 ? 0x800000 : power) | (bits & ~0x7fffffff));
+float d = __fmul_rn(b, scale), r = $reciprocal(d), error = fmaf(-d, r, 1);
+if (fabsf(error) < 1) r = fmaf(r, error, r);
+float x = __fmul_rn(a, scale), q = __fmul_rn(x, r), rest = fmaf(q, d, -x);
+return fabsf(rest) < 3e38f ? fmaf(-rest, r, q) : q;"""
+
+# For a small `b` that is not whole. With a = m * 2^e and m near 1, the hardware's logarithm of m
+# has a small absolute error, and b * e is taken apart exactly into an even number and a rest.
+_SMALL_POWER = """\
+float size = fabsf(a);
+int bits = __float_as_int(size < 0x1p-126f ? size * 0x1p24f : size), e = (bits - 0x3f3504f3) >> 23;
+float m = __int_as_float(bits - e * 0x800000), whole = e - (size < 0x1p-126f ? 24 : 0);
+float half = fmaf(whole, 0.5f * b, 0x1.8p23f) - 0x1.8p23f, scale = $exp2_flushed(half);
+float rest = fmaf(b, $hardware_log2(m), fmaf(b, whole, -2 * half));
+float usual = __fmul_rn(__fmul_rn($exp2_flushed(rest), scale), scale);
+if (size == 0 || size == $inf()) return (size == 0) == (b > 0) ? 0 : $inf();
+return a > 0 ? usual : $nan();"""
+
 _CUDA: Helpers = {
     ("rsqrt", "float"): "return rsqrt${f}(a);",
     # Unlike `asm`, the compiler shares this between the two sides of a barrier.
@@ -146,6 +169,10 @@ _CUDA: Helpers = {
     ("div_by_odd", "float32"): (
         "float q = __fmul_rn(a, c);\nreturn fmaf(-fminf(fmaf(q, b, -a), 3e38f), c, q);"
     ),
+    ("div_coarse", "float32"): _COARSE_QUOTIENT,
+    ("small_power", "float32"): _SMALL_POWER,
+    ("hardware_log2", "float32"): 'asm("lg2.approx.ftz.f32 %0, %0;" : "+f"(a));\nreturn a;',
+    ("reciprocal", "float32"): 'asm("rcp.approx.ftz.f32 %0, %0;" : "+f"(a));\nreturn a;',
     # The hardware's division takes its slow path for a zero.
     ("div_of_zeros", "float32"): (
         "float q = (a == 0 ? 0x1p-60f : a) / b;\nreturn a == 0 ? __fmul_rn(a, q) : q;"

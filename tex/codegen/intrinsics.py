@@ -76,7 +76,15 @@ _REGISTERS |= {"float32": "f", "float64": "d"}
 # The hardware takes a distance modulo 32; distance 0 gives the own value.
 _DISTANCE = "(unsigned long long)b < 32 ? (int)b : 0"
 
+_ADD_VECTOR = """\
+if ((unsigned long long)a % 16 == 0)
+  asm volatile("red.global.add.v4.f32 [%0], {%1, %2, %3, %4};"
+               :: "l"(a), "f"(b[0]), "f"(b[1]), "f"(b[2]), "f"(b[3]) : "memory");
+else
+  for (int lane = 0; lane < 4; ++lane) atomicAdd(a + lane, b[lane]);"""
+
 CUDA_INTRINSICS: Helpers = {
+    ("atomic_add_vector", "float32"): _ADD_VECTOR,
     **_PLAIN,
     ("atomic_add", "float"): "return atomicAdd(a, b);",
     ("atomic_add", "integer"): "return ($T)atomicAdd(($N*)a, ($N)b);",

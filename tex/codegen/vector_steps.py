@@ -13,8 +13,8 @@ from tex.codegen.syntax import Code, call_of, infix
 from tex.ir.dtypes import INDEX, SHORT_NAMES, is_float, size_in_bytes
 from tex.ir.expr import ZERO, Expr, Load, Op, Var, constant_of
 from tex.ir.fusing import fused
-from tex.ir.stmt import For, Let, Store
-from tex.ir.visit import loads_in, post_order, rewrite, substitute
+from tex.ir.stmt import Evaluate, For, Let, Stmt, Store
+from tex.ir.visit import loads_in, map_own_expressions, post_order, rewrite, substitute
 from tex.processor import host_processor
 
 _VECTOR_BYTES = (16, 32, 64)
@@ -24,19 +24,23 @@ _OPERATORS = (*_INFIX, "neg", "abs", "min", "max", "fma", "mul_rn")
 _MOST_OPERATIONS = 8
 
 
-def store_of(loop: For) -> Store | None:
-    """A vectorized loop's one store, with all names written out."""
-    *lets, store = loop.body or (None,)
-    if loop.kind != "vectorized" or loop.start is not ZERO or not isinstance(store, Store):
-        return None
+def sole_statement(loop: For) -> Stmt | None:
+    """A loop's one statement apart from names, with all of those written out."""
+    *lets, last = loop.body or (None,)
     values: dict[Var, Expr] = {}
     for let in lets:
         if not isinstance(let, Let):
             return None
         values[let.var] = substitute(let.value, values)
-    target, value = (substitute(each, values) for each in (store.target, store.value))
-    assert isinstance(target, Load)
-    return Store(target, value)
+    if loop.start is not ZERO or not isinstance(last, Store | Evaluate):
+        return None
+    return map_own_expressions(last, lambda each: substitute(each, values))
+
+
+def store_of(loop: For) -> Store | None:
+    """That of a vectorized loop, if it is a store."""
+    store = sole_statement(loop) if loop.kind == "vectorized" else None
+    return store if isinstance(store, Store) else None
 
 
 def step_of(loop: For) -> Store | None:

@@ -55,7 +55,9 @@ OPERATORS: dict[str, Operator] = {
     "tf32": Operator(1, "float"),
     # The `exp2` of float32 that is one instruction on a GPU, where a subnormal result is 0.
     "exp2_flushed": Operator(1, "float"),
-    # The same, for operands that `tex.ir.usual_ranges` has shown to be usual.
+    # A `div` of float32 that can be a unit off where it is below 2 ** -100. It has no branch.
+    "div_coarse": Operator(2, "float"),
+    # The ranged functions, for operands that `tex.ir.usual_ranges` has shown to be usual.
     **{f"{name}_in_range": Operator(arity, "float") for name, arity in RANGED.items()},
     **dict.fromkeys(("isnan", "isinf"), Operator(1, "float", gives_bool=True)),
     # A shift by less than 0 or by the width or more shifts every bit out, as in NumPy.

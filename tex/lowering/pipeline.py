@@ -15,6 +15,7 @@ from tex.lowering.expanding.scans import expand_scans
 from tex.lowering.expanding.wmma import expand_wmma
 from tex.lowering.passes.approximations import approximate
 from tex.lowering.passes.barriers import insert_barriers
+from tex.lowering.passes.batched_loads import batch_loads
 from tex.lowering.passes.divisions import lower_divisions
 from tex.lowering.passes.early_checks import check_early
 from tex.lowering.passes.early_loads import load_early
@@ -99,6 +100,7 @@ PASSES: tuple[Callable[[LoopFunction], LoopFunction], ...] = (
     hoist_invariants,
     vectorize,
     merge_accesses,
+    batch_loads,
     lower_divisions,
     share_indices,
     share_values,

@@ -6,13 +6,14 @@ from collections.abc import Collection
 
 from tex.arith.analyzer import Analyzer
 from tex.ir.expr import Expr, Load, all_of, conjuncts
-from tex.ir.visit import substitute
+from tex.ir.visit import post_order, rewrite, substitute
 from tex.schedule.graph import StageGraph
 from tex.schedule.stage import Stage
 from tex.schedule.state import StageState
 from tex.tensor.analysis.masks import mask_of
 from tex.tensor.definition import Definition
 from tex.tensor.operations import ComputeOp
+from tex.tensor.subscripts import inside_axes, is_checked
 from tex.tensor.tensor import Tensor
 
 
@@ -62,7 +63,18 @@ class _Inliner:
     def written_out(self, stage: Stage) -> Definition:
         definition = self._graph.definition(stage)
         is_plain = not any(map(self._is_inlined, definition.inputs))
-        return definition if is_plain else definition.mapped(self._fill)
+        definition = definition if is_plain else definition.mapped(self._fill)
+        return self._without_settled_checks(definition, stage)
+
+    def _without_settled_checks(self, definition: Definition, stage: Stage) -> Definition:
+        """What the schedule assumes can prove a subscript that holds only for some sizes."""
+        reads = post_order(definition.expressions(), lambda node: not node.pure)
+        checked = [node for node in reads if is_checked(node) and node.args[0].pure]
+        if not checked:
+            return definition
+        inside = inside_axes(self._analyzer, stage.root_axes)
+        settled = {e: inside.simplify(e.args[1]) for e in checked if inside.proves(e.args[0])}
+        return definition.mapped(lambda root: rewrite(root, lambda node: node, done=dict(settled)))
 
     def _is_inlined(self, tensor: Tensor) -> bool:
         stage = self._graph[tensor]

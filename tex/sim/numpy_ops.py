@@ -113,6 +113,7 @@ _MEANINGS: dict[str, Callable[..., Any]] = {
     "mul_rn": np.multiply,
     "fma": _fma,
     "tf32": lambda value: value,
+    "div_coarse": np.divide,
     "exp2_flushed": lambda value: np.where(value < -126, 0, np.exp2(value)),
     "div": np.divide,
     "neg": np.negative,

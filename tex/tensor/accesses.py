@@ -106,3 +106,13 @@ def _narrowed(guard: Expr, data_decides: bool, condition: Expr) -> tuple[Expr, b
     on_indices = [p for p in parts if p.pure and all(v.dtype == "index" for v in p.variables)]
     narrowed = all_of(dict.fromkeys([*conjuncts(guard), *on_indices]))
     return narrowed, data_decides or len(on_indices) < len(parts)
+
+
+def size_divided_by(node: Expr) -> Expr | None:
+    """The divisor as an index, if this is a floor division of an index or of int32 data by one."""
+    match node:
+        case Op("floordiv" | "floormod", (_, size)) if node.dtype == INDEX:
+            return size
+        case Op("floordiv" | "floormod", (_, Op("cast" | "convert", (size,)))):
+            return size if node.dtype == "int32" and size.dtype == INDEX else None
+    return None

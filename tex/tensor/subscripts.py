@@ -224,12 +224,18 @@ def _search(wrong: Expr, loops: list[Var], whole: list[tuple[int, int]]) -> dict
     return None
 
 
+def is_checked(node: Expr) -> bool:
+    """Whether it is a value under a test of its subscripts, and a fault otherwise."""
+    is_choice = isinstance(node, Op) and node.name == "select"
+    return is_choice and isinstance(node.args[2], Call) and node.args[2].name == "fault"
+
+
 def is_proved_inside(load: Load, analyzer: Analyzer) -> bool:
     """Whether it stays in its tensor wherever the analyzer's facts hold, under no further guard."""
     # The range of a `bounded` subscript holds only under the check that stands around the load.
-    is_checked = any(isinstance(n, Op) and n.name == "bounded" for n in post_order(load.args))
+    is_bounded = any(isinstance(n, Op) and n.name == "bounded" for n in post_order(load.args))
     return (
-        not is_checked
+        not is_bounded
         and all(each.pure for each in load.args)
         and analyzer.proves(all_of(map(in_range, load.args, load.buffer.extents)))
     )

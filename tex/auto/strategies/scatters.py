@@ -25,7 +25,7 @@ from tex.auto.strategies.steps import (
 from tex.ir.dtypes import is_float, size_in_bytes
 from tex.ir.expr import Expr, Load
 from tex.schedule.stage import Stage
-from tex.target import WARP_SIZE
+from tex.target import VECTOR_ATOMICS_CAPABILITY, WARP_SIZE
 from tex.tensor.axis import Axis
 from tex.tensor.operations import UpdateOp
 
@@ -33,6 +33,7 @@ from tex.tensor.operations import UpdateOp
 _SECTOR_CYCLES, _ADDRESS_CYCLES = 1 / 40, 2.5
 # Of shared memory for a warp. Floats are added by a loop that compares and swaps.
 _SHARED_CYCLES, _SHARED_FLOAT_CYCLES = 4, 16
+_VECTOR_LANES = 4
 
 
 @dataclass(frozen=True)
@@ -90,12 +91,26 @@ def _streams(node: Node, shapes: Shapes) -> list[Load]:
     ]
 
 
+def _adds_vectors(node: Node, shapes: Shapes) -> bool:
+    """Whether it adds to rows of whole vectors, each of which one instruction can take."""
+    op, target = _op(node), node.stores[0]
+    is_float_sum = op.mode == "add" and target.dtype == "float32" and not op.ragged_axes
+    if not is_float_sum or shapes.target.capability < VECTOR_ATOMICS_CAPABILITY:
+        return False
+    last, others = _spread_axes(node, shapes)[-1], (*target.args[:-1], op.condition)
+    is_row = target.args[-1] is last.index and all(last.index not in e.variables for e in others)
+    is_whole = shapes.trial().divisor(last.extent, _VECTOR_LANES) == _VECTOR_LANES
+    return is_row and is_whole and _moves_rows(node, shapes)
+
+
 def _direct(node: Node, shapes: Shapes) -> _Run:
     is_large = shapes.count(node.axes) >= 4096 * shapes.multiprocessors
     if _op(node).mode == "set" and _moves_rows(node, shapes) and not _op(node).ragged_axes:
         last = _spread_axes(node, shapes)[-1]
         lanes = shapes.divisor(last.extent, lanes_for([node.stores[0].dtype]))
         return _Run(lanes, 4 if lanes == 1 and is_large else 1)
+    if is_large and _adds_vectors(node, shapes):
+        return _Run(shapes.divisor(_spread_axes(node, shapes)[-1].extent, _VECTOR_LANES), 1)
     if not is_large or not _streams(node, shapes):
         return _Run(1, 1)
     return _Run(1, knob(node.stage, "steps", 4, (1, 2, 8), shapes))
@@ -175,7 +190,8 @@ def _schedule(node: Node, flow: Dataflow, choose: partial[_Run | None]) -> Stage
     axes, streams = _spread_axes(node, flow.shapes), _streams(node, flow.shapes)
     arrange(stage, [*axes, *_op(node).ragged_axes])
     if run.steps == 1 and not run.blocks:
-        on_grid(stage, vectorized(stage, fused(stage, axes), run.lanes)[0])
+        rows = [*axes[:-1], vectorized(stage, axes[-1], run.lanes)[0]] if axes else []
+        on_grid(stage, fused(stage, rows))
         return stage
     rest, lane = unrolled(stage, fused(stage, axes), run.lanes)
     rest, thread = on_threads(stage, rest, run.threads)

@@ -5,7 +5,7 @@ from __future__ import annotations
 import math
 from dataclasses import replace
 
-from tex.ir.dtypes import HALVES, INDEX
+from tex.ir.dtypes import FLOAT8S, HALVES, INDEX, is_integer
 from tex.ir.expr import Const, Expr, Op, Pinned, apply
 from tex.ir.function import LoopFunction
 from tex.ir.fusing import is_rounded
@@ -25,12 +25,15 @@ def _approximated(root: Expr) -> Expr:
     nodes = list(post_order((root,), lambda node: node.dtype != INDEX))
     if not any(isinstance(node, Op) and node.name in ("exp", "div") for node in nodes):
         return root
-    precise = _needed_precisely(nodes)
+    precise, when_tiny = _needed_precisely(nodes), _needed_when_tiny(nodes)
     done: dict[Expr, Expr] = {}
     for node in nodes:
         args = tuple(done.get(arg, arg) for arg in node.args)
         done[node] = node if args == node.args else node.with_args(args)
-        if node.dtype == "float32" and not isinstance(node, Pinned):
+        is_quotient = isinstance(node, Op) and node.name == "div"
+        if node.dtype == "float32" and is_quotient and node not in when_tiny:
+            done[node] = apply("div_coarse", *args)
+        elif node.dtype == "float32" and not isinstance(node, Pinned):
             done[node] = _cheaper(node, done, node in precise)
     return done[root]
 
@@ -49,6 +52,22 @@ def _needed_precisely(nodes: list[Expr]) -> set[Expr]:
             case _:
                 precise.update(node.args)
     return precise
+
+
+def _needed_when_tiny(nodes: list[Expr]) -> set[Expr]:
+    """All but those that are only clamped on their way to a whole number or to 8 bits."""
+    needed = {nodes[-1]}
+    for node in reversed(nodes):
+        match node:
+            case Op("round" | "trunc"):
+                pass
+            case Op("cast") if node.dtype in FLOAT8S or is_integer(node.dtype):
+                pass
+            case Op("min" | "max" | "neg" | "abs") if node not in needed:
+                pass
+            case _:
+                needed.update(node.args)
+    return needed
 
 
 def _cheaper(node: Expr, done: dict[Expr, Expr], is_precise: bool) -> Expr:

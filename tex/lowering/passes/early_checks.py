@@ -12,9 +12,9 @@ from itertools import islice
 
 from tex.arith.analyzer import Analyzer, negation
 from tex.ir.dtypes import BOOL
-from tex.ir.expr import ONE, TRUE, ZERO, Buffer, Call, Const, Expr, Load, Op, apply, cast
+from tex.ir.expr import ONE, TRUE, ZERO, Buffer, Call, Const, Expr, Load, apply, cast
 from tex.ir.function import LoopFunction
-from tex.ir.stmt import Allocate, Body, For, If, Let, Produce, Stmt, Store
+from tex.ir.stmt import Allocate, Body, Evaluate, For, If, Let, Produce, Stmt, Store
 from tex.ir.visit import (
     expressions_of,
     loads_in,
@@ -28,6 +28,7 @@ from tex.ir.visit import (
 from tex.lowering.passes.guards import guarded
 from tex.lowering.scopes import ScopedRewriter, in_kernel
 from tex.tensor.accesses import operands_when
+from tex.tensor.subscripts import is_checked
 
 _MOST_CHECKS = 12
 
@@ -49,7 +50,7 @@ class _Checker(ScopedRewriter):
     def statement(self, stmt: Stmt, analyzer: Analyzer) -> Iterable[Stmt]:
         inside = list(walk((stmt,)))
         roots = [expr for each in inside for expr in expressions_of(each)]
-        if not any(map(_is_checked, post_order(roots, lambda node: not node.pure))):
+        if not any(map(is_checked, post_order(roots, lambda node: not node.pure))):
             return [stmt]
         is_tile = isinstance(stmt, For) and all(map(_is_plain, inside)) and in_kernel(analyzer)
         checks = list(islice(_checks_in(stmt, TRUE, ()), _MOST_CHECKS + 1)) if is_tile else []
@@ -60,24 +61,19 @@ class _Checker(ScopedRewriter):
         return [*before, If(passed, unchecked, _rolled_up((stmt,)), origin=stmt.origin)]
 
 
-def _is_checked(node: Expr) -> bool:
-    is_choice = isinstance(node, Op) and node.name == "select"
-    return is_choice and isinstance(node.args[2], Call) and node.args[2].name == "fault"
-
-
 def _is_plain(stmt: Stmt) -> bool:
     if isinstance(stmt, For):
         return stmt.kind in ("unrolled", "vectorized") and isinstance(stmt.extent, Const)
     calls = (node for node in post_order(expressions_of(stmt)) if isinstance(node, Call))
-    is_simple = isinstance(stmt, If | Store | Let | Produce | Allocate)
-    return is_simple and all(call.name == "fault" for call in calls)
+    is_simple = isinstance(stmt, If | Store | Let | Produce | Allocate | Evaluate)
+    return is_simple and all(call.name in ("fault", "atomic_add") for call in calls)
 
 
 def _checks_in(stmt: Stmt, path: Expr, loops: tuple[For, ...]) -> Iterator[_Check]:
     pending = [(expr, path) for expr in expressions_of(stmt)]
     holding: set[Expr] = set()
     for node in post_order(expressions_of(stmt), lambda each: not each.pure):
-        if _is_checked(node) or not holding.isdisjoint(node.args):
+        if is_checked(node) or not holding.isdisjoint(node.args):
             holding.add(node)
     seen = set()
     while pending:
@@ -85,7 +81,7 @@ def _checks_in(stmt: Stmt, path: Expr, loops: tuple[For, ...]) -> Iterator[_Chec
             continue
         seen.add(state)
         node, here = state
-        if _is_checked(node):
+        if is_checked(node):
             yield _Check(node.args[0], here, loops)
             pending += [(arg, here) for arg in node.args[:2]]
         else:
@@ -112,14 +108,14 @@ def _can_go_first(checks: Sequence[_Check], statements: Sequence[Stmt]) -> bool:
 
 
 def _unchecked(root: Expr) -> Expr:
-    return rewrite(root, lambda e: e.args[1] if _is_checked(e) else e, lambda e: not e.pure)
+    return rewrite(root, lambda e: e.args[1] if is_checked(e) else e, lambda e: not e.pure)
 
 
 def _depth(check: _Check) -> int:
     """How many checks have to pass, one after the other, before this one can be made."""
     depths: dict[Expr, int] = {}
     for node in post_order([check.test, check.path]):
-        depths[node] = max((depths[arg] for arg in node.args), default=0) + _is_checked(node)
+        depths[node] = max((depths[arg] for arg in node.args), default=0) + is_checked(node)
     return max(depths[check.test], depths[check.path])
 
 

@@ -1,4 +1,4 @@
-"""Reads ahead of a condition that would keep the lanes of a vectorized loop from one wide load."""
+"""Reads ahead of a condition that would keep neighbouring elements from one wide load."""
 
 from __future__ import annotations
 
@@ -22,9 +22,23 @@ def load_early(function: LoopFunction) -> LoopFunction:
     return _Loader().function(function)
 
 
+def _has_lanes(stmt: Stmt) -> bool:
+    """An innermost unrolled loop can have its accesses merged into vectors too."""
+    if not isinstance(stmt, For) or stmt.kind != "unrolled":
+        return is_vectorized(stmt)
+    return not any(isinstance(each, For) for each in walk(stmt.body))
+
+
+def _is_run(load: Load, lane: Var, analyzer: Analyzer) -> bool:
+    """Whether it reads neighbours as `lane` goes up."""
+    *others, last = load.args
+    is_next = analyzer.poly(last).split((lane,))[0].value == 1
+    return is_next and not any(lane in each.variables for each in others)
+
+
 class _Loader(ScopedRewriter):
     def __init__(self) -> None:
-        self._lane: Var | None = None
+        self._lane: For | None = None
         self._kernel: Stmt | None = None
 
     def statement(self, stmt: Stmt, analyzer: Analyzer) -> Iterable[Stmt]:
@@ -32,16 +46,17 @@ class _Loader(ScopedRewriter):
             self._kernel = stmt
         if self._lane is not None and isinstance(stmt, Store | Let):
             return self._with_early_loads(stmt, self._lane, analyzer)
-        if self._lane is None and not any(map(is_vectorized, walk((stmt,)))):
+        if self._lane is None and not any(map(_has_lanes, walk((stmt,)))):
             return [stmt]
         outer = self._lane
-        if isinstance(stmt, For) and is_vectorized(stmt) and in_kernel(analyzer):
-            self._lane = stmt.var
+        if isinstance(stmt, For) and _has_lanes(stmt) and in_kernel(analyzer):
+            self._lane = stmt
         changed = super().statement(stmt, analyzer)
         self._lane = outer
         return changed
 
-    def _with_early_loads(self, stmt: Store | Let, lane: Var, analyzer: Analyzer) -> list[Stmt]:
+    def _with_early_loads(self, stmt: Store | Let, loop: For, analyzer: Analyzer) -> list[Stmt]:
+        lane = loop.var
         guards: dict[Load, set[tuple[Expr, bool]]] = {}
         for load, guard, data_decides in guarded_loads(stmt.value):
             if type(load) is Load and load.buffer.scope == "global" and lane in load.variables:
@@ -52,6 +67,8 @@ class _Loader(ScopedRewriter):
             is_common = not (others or data_decides or lane in guard.variables)
             if is_common or (TRUE, False) in found or not all(each.pure for each in load.args):
                 continue
+            if not is_vectorized(loop) and not (guard is TRUE and _is_run(load, lane, analyzer)):
+                continue
             # The vector is still left alone where no lane needs it.
             weaker = (holds_somewhere(part, analyzer, lane) for part in conjuncts(guard))
             needed = TRUE if others else all_of(weaker)
@@ -60,7 +77,8 @@ class _Loader(ScopedRewriter):
                 lets[load] = Let(
                     Var(f"{load.buffer.name}.early", load.dtype), value, origin=stmt.origin
                 )
-        for quotient in self._shared_quotients(stmt.value, lane, analyzer):
+        shared = self._shared_quotients(stmt.value, lane, analyzer) if is_vectorized(loop) else ()
+        for quotient in shared:
             lets[quotient] = Let(Var("quotient", quotient.dtype), quotient, origin=stmt.origin)
         if not lets:
             return [stmt]

@@ -1,17 +1,19 @@
 """Moves neighbouring elements that unrolled loops touch one by one in aligned vectors instead.
 
 That serves interleaved channels, shifted windows and packed bits, whose lanes are no plain run.
+Where a window is clamped or wraps around, only the elements that could pass an edge move singly.
 """
 
 from __future__ import annotations
 
 import math
 from collections import Counter, defaultdict
-from collections.abc import Iterable, Iterator, Mapping, Set
+from collections.abc import Callable, Container, Iterable, Iterator, Mapping
 from dataclasses import dataclass, field, replace
 from itertools import product
 
 from tex.arith.analyzer import Analyzer
+from tex.arith.bounds import away_from_edges
 from tex.arith.polynomial import Poly, expand
 from tex.ir.dtypes import size_in_bytes
 from tex.ir.evaluate import evaluate, is_evaluable
@@ -36,7 +38,7 @@ from tex.tensor.accesses import guarded_loads
 # With any other statement, such as a barrier or a call, accesses have to stay where they are.
 _PLAIN = For | If | Produce | Allocate | Let | Store | VectorCopy
 # A run is held in registers while its loops go on.
-_MOST_HELD, _MOST_ITERATIONS = 64, 1024
+_MOST_HELD, _MOST_ITERATIONS = 96, 1024
 
 
 def merge_accesses(function: LoopFunction) -> LoopFunction:
@@ -55,10 +57,27 @@ class _Run:
 
 @dataclass
 class _Accesses:
-    """`places` has the offset of each, and `offsets` all the values that those take."""
+    """`places` has the offset of each, and `offsets` the values that those take.
+
+    At the `edges`, a subscript may be clamped or wrap around, and has that distance from the base.
+    """
 
     places: dict[Load, Expr] = field(default_factory=dict)
     offsets: set[int] = field(default_factory=set)
+    edges: dict[int, Poly] = field(default_factory=dict)
+
+    def add(self, place: Load, at: Expr, distances: Mapping[int, Poly]) -> None:
+        """Unless one of its offsets stands for another element already."""
+        known = {each: Poly.constant(each) for each in self.offsets} | self.edges
+        if all(known.get(offset, distance) == distance for offset, distance in distances.items()):
+            self.places[place] = at
+            self.offsets.update(n for n, distance in distances.items() if distance.value == n)
+            self.edges |= {n: distance for n, distance in distances.items() if distance.value != n}
+
+    @property
+    def span(self) -> int:
+        offsets = self.offsets | self.edges.keys()
+        return max(offsets) - min(offsets) + 1
 
 
 class _Merger(ScopedRewriter):
@@ -66,52 +85,64 @@ class _Merger(ScopedRewriter):
         self._written = written
 
     def statement(self, stmt: Stmt, analyzer: Analyzer) -> Iterable[Stmt]:
-        if not any(map(_is_unrolled, walk((stmt,)))):
+        if not any(map(is_unrolled, walk((stmt,)))):
             return [stmt]
-        if not (isinstance(stmt, For) and _is_unrolled(stmt) and in_kernel(analyzer)):
+        if not (isinstance(stmt, For) and is_unrolled(stmt) and in_kernel(analyzer)):
             return super().statement(stmt, analyzer)
-        certain = dict(_certain(stmt, {}))
+        certain = dict(certain_statements(stmt, {}))
         before: list[Stmt] = []
         after: list[Stmt] = []
         held: dict[Load, Load] = {}
-        for run, accesses in _runs(stmt, certain).items():
+        for run, accesses in _runs(stmt, certain, analyzer).items():
             may_skip = run.buffer not in self._written and run.buffer.strides is None
             pieces = list(_pieces(accesses.offsets, _width(run, analyzer), may_skip))
             if len(pieces) < len(accesses.offsets):
+                pieces += [(offset, 1) for offset in accesses.edges]
                 local, start = _registers(run, pieces)
                 held |= {place: Load(local, [start + at]) for place, at in accesses.places.items()}
                 before.append(Allocate(local))
-                copies = _copies(run, pieces, Load(local, [start]), stmt, analyzer)
+                copies = _copies(run, pieces, accesses.edges, Load(local, [start]), stmt, analyzer)
                 (after if run.is_store else before).extend(copies)
 
         def changed(each: Stmt) -> Stmt:
-            if each not in certain:
-                return map_bodies(each, lambda body: tuple(map(changed, body)))
             return map_own_expressions(each, lambda e: replace_loads(e, lambda x: held.get(x, x)))
 
-        return [*before, *super().statement(changed(stmt) if held else stmt, analyzer), *after]
+        rest = map_certain(stmt, certain, changed) if held else stmt
+        return [*before, *super().statement(rest, analyzer), *after]
 
 
-def _is_unrolled(stmt: Stmt) -> bool:
+def is_unrolled(stmt: Stmt) -> bool:
     if not isinstance(stmt, For) or stmt.kind != "unrolled" or stmt.start is not ZERO:
         return False
     return isinstance(stmt.extent, Const) and stmt.extent.value > 0
 
 
-def _certain(stmt: Stmt, loops: dict[Var, int]) -> Iterator[tuple[Stmt, dict[Var, int]]]:
+def certain_statements(stmt: Stmt, loops: dict[Var, int]) -> Iterator[tuple[Stmt, dict[Var, int]]]:
     """The statements that run in every iteration, each with the extents of the loops around it."""
     if isinstance(stmt, Store | Let):
         yield stmt, loops
-    elif isinstance(stmt, For | Produce) and (isinstance(stmt, Produce) or _is_unrolled(stmt)):
+    elif isinstance(stmt, For | Produce) and (isinstance(stmt, Produce) or is_unrolled(stmt)):
         own = {stmt.var: int(evaluate(stmt.extent, {}))} if isinstance(stmt, For) else {}
         for inner in stmt.body:
-            yield from _certain(inner, loops | own)
+            yield from certain_statements(inner, loops | own)
 
 
-def _runs(loop: For, certain: Mapping[Stmt, dict[Var, int]]) -> dict[_Run, _Accesses]:
+def is_plain_nest(loop: For) -> bool:
+    return all(isinstance(each, _PLAIN) for each in walk((loop,))) and not calls_in((loop,))
+
+
+def map_certain(stmt: Stmt, certain: Container[Stmt], change: Callable[[Stmt], Stmt]) -> Stmt:
+    if stmt in certain:
+        return change(stmt)
+    return map_bodies(stmt, lambda body: tuple(map_certain(e, certain, change) for e in body))
+
+
+def _runs(
+    loop: For, certain: Mapping[Stmt, dict[Var, int]], analyzer: Analyzer
+) -> dict[_Run, _Accesses]:
     """Of global buffers that the loop only reads, or only writes and that in one statement."""
     inside = list(walk((loop,)))
-    if not all(isinstance(each, _PLAIN) for each in inside) or calls_in((loop,)):
+    if not is_plain_nest(loop):
         return {}
     named = {each.var for each in inside if isinstance(each, Let)}
     written = written_buffers((loop,))
@@ -127,26 +158,53 @@ def _runs(loop: For, certain: Mapping[Stmt, dict[Var, int]]) -> dict[_Run, _Acce
             is_plain = type(place) is Load and place.buffer.scope == "global"
             if not is_plain or not place.args[0].pure or not named.isdisjoint(place.variables):
                 continue
-            offset, base = _offset_and_base(place.args[0], loops.keys())
-            moving = {var: count for var, count in loops.items() if var in offset.variables()}
-            rows = tuple(each for each in loops.items() if each[0] in base.variables())
-            # Otherwise an inner loop has the whole run, and needs fewer registers for it.
-            is_outermost = not rows or (loop.var in moving and moving.keys().isdisjoint(dict(rows)))
-            at = Analyzer().render(offset)
-            if is_outermost and is_evaluable(at) and math.prod(moving.values()) <= _MOST_ITERATIONS:
-                found = runs[_Run(place.buffer, base, rows, place.buffer in written)]
-                found.places[place] = at
-                points = product(*map(range, moving.values()))
-                found.offsets.update(int(evaluate(at, dict(zip(moving, each)))) for each in points)
+            _add_to_run(place, place.buffer in written, loop, loops, runs, analyzer)
     return {
         run: found
         for run, found in runs.items()
-        if (max(found.offsets) - min(found.offsets) + 1) * _row_count(run) <= _MOST_HELD
+        if found.offsets and found.span * _row_count(run) <= _MOST_HELD
     }
 
 
-def _offset_and_base(index: Expr, loops: Set[Var]) -> tuple[Poly, Poly]:
-    return expand(index).partition(lambda term: all(atom.variables <= loops for atom in term))
+def _add_to_run(
+    place: Load,
+    is_store: bool,
+    nest: For,
+    loops: dict[Var, int],
+    runs: dict[_Run, _Accesses],
+    analyzer: Analyzer,
+) -> None:
+    index = expand(place.args[0])
+    inner = index if is_store else away_from_edges(analyzer, index, loops)
+    offset, base = inner.partition(lambda term: all(a.variables <= loops.keys() for a in term))
+    moving = {var: count for var, count in loops.items() if var in offset.variables()}
+    rows = tuple(each for each in loops.items() if each[0] in base.variables())
+    # Otherwise an inner loop has the whole run, and needs fewer registers for it.
+    is_outermost = not rows or (nest.var in moving and moving.keys().isdisjoint(dict(rows)))
+    at = Analyzer().render(offset)
+    is_known = is_evaluable(at) and (index - inner).variables() & loops.keys() <= moving.keys()
+    if is_outermost and is_known and math.prod(moving.values()) <= _MOST_ITERATIONS:
+        points = [dict(zip(moving, each)) for each in product(*map(range, moving.values()))]
+        if (distances := _distances(at, index - inner, points, analyzer)) is not None:
+            runs[_Run(place.buffer, base, rows, is_store)].add(place, at, distances)
+
+
+def _distances(
+    at: Expr, displacement: Poly, points: list[dict[Var, int]], analyzer: Analyzer
+) -> dict[int, Poly] | None:
+    """From the base, for each offset `at`. None if an edge could take one offset to two places."""
+    offsets = [int(evaluate(at, point)) for point in points]
+    distances = {offset: Poly.constant(offset) for offset in offsets}
+    if not displacement:
+        return distances
+    if max(offsets) - min(offsets) >= _MOST_HELD:
+        return None
+    moved, found = Analyzer().render(displacement), dict[int, Poly]()
+    for offset, point in zip(offsets, points, strict=True):
+        shift = analyzer.poly(substitute(moved, {var: Const(n) for var, n in point.items()}))
+        if found.setdefault(offset, shift + offset) != shift + offset:
+            return None
+    return found
 
 
 def _row_count(run: _Run) -> int:
@@ -195,16 +253,20 @@ def _registers(run: _Run, pieces: list[tuple[int, int]]) -> tuple[Buffer, Expr]:
 
 
 def _copies(
-    run: _Run, pieces: list[tuple[int, int]], held: Load, loop: For, analyzer: Analyzer
+    run: _Run,
+    pieces: list[tuple[int, int]],
+    edges: Mapping[int, Poly],
+    held: Load,
+    loop: For,
+    analyzer: Analyzer,
 ) -> Body:
     """Between the run and the registers, in which its base is `held`."""
     fresh: dict[Var, Expr] = {var: Var(var.name) for var, _ in run.rows}
     copies: list[Stmt] = []
     for at, lanes in pieces:
-        sides = [
-            Load(buffer, [substitute(analyzer.render(start + at), fresh)])
-            for buffer, start in ((held.buffer, expand(held.args[0])), (run.buffer, run.base))
-        ]
+        distance = edges.get(at, at) if lanes == 1 else at
+        starts = (held.buffer, expand(held.args[0]) + at), (run.buffer, run.base + distance)
+        sides = [Load(each, [substitute(analyzer.render(start), fresh)]) for each, start in starts]
         target, source = sides[::-1] if run.is_store else sides
         copies.append(
             VectorCopy(target, source, lanes, origin=loop.origin)

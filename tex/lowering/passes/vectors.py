@@ -8,9 +8,9 @@ from dataclasses import replace
 from tex.arith.analyzer import Analyzer
 from tex.arith.polynomial import Poly
 from tex.ir.dtypes import size_in_bytes
-from tex.ir.expr import FALSE, TRUE, ZERO, Buffer, Call, Const, Expr, Load, Var, equal
+from tex.ir.expr import FALSE, TRUE, ZERO, Address, Buffer, Call, Const, Expr, Load, Var, equal
 from tex.ir.function import LoopFunction
-from tex.ir.stmt import Allocate, Body, For, If, Let, Produce, Stmt, Store, VectorCopy
+from tex.ir.stmt import Allocate, Body, Evaluate, For, If, Let, Produce, Stmt, Store, VectorCopy
 from tex.ir.visit import (
     loads_in,
     map_bodies,
@@ -45,11 +45,29 @@ class _Vectorizer(ScopedRewriter):
                 # The lanes are independent, so they can go innermost.
                 sunk = replace(inner, body=(replace(stmt, body=inner.body),))
                 return self.statement(sunk, analyzer)
-        if (pieces := _unswitched(stmt)) is not None:
+        if (pieces := _unswitched(stmt) or _values_first(stmt)) is not None:
             return self.body(pieces, analyzer)
         (loop,) = super().statement(stmt, analyzer)
         assert isinstance(loop, For)
         return _Lanes(loop, analyzer).statements()
+
+
+def _values_first(loop: For) -> Body | None:
+    """Atomic updates in a loop of their own, since each would hold back the loads after it."""
+    match loop.body:
+        case (Evaluate(Call("atomic_add", (Address(buffer, (offset,)), value)) as call) as stmt,):
+            if any(each.buffer is buffer for each in loads_in([offset, value])):
+                return None
+        case _:
+            return None
+    held = Buffer(f"{buffer.name}.lanes", value.dtype, (loop.extent,), None, "local", VECTOR_BYTES)
+    lane = Load(held, [loop.var])
+    update = replace(stmt, value=call.with_args((call.args[0], lane)))
+    return (
+        Allocate(held),
+        replace(loop, body=(Store(lane, value, origin=stmt.origin),)),
+        replace(loop, body=(update,), kind="unrolled"),
+    )
 
 
 def _unswitched(loop: For) -> Body | None:
