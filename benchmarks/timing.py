@@ -23,8 +23,9 @@ REPLAYS = 15
 # A slow call is replayed only so often as fits this time, but at least three times.
 REPLAYED_MILLISECONDS = 200
 ROTATED_BYTES = 256 * 2**20
-# The best memory rate seen on an H100 80GB HBM3, and its arithmetic rates.
-BYTES_PER_MICROSECOND = 3.15e6
+# The best memory rate seen on an H100 80GB HBM3, 3.15 TB/s, as a share of its peak rate.
+SUSTAINED_SHARE = 0.94
+# The arithmetic rates of an H100 or an H200.
 FLOPS_PER_MICROSECOND = {torch.float64: 34e6, torch.float32: 67e6, torch.bfloat16: 800e6}
 
 _COMPILE_MODES = {"compile": "default", "autotuned": "max-autotune-no-cudagraphs"}
@@ -37,6 +38,14 @@ def describe_machine(device: str = "cuda") -> str:
         sys.exit("the benchmarks need an NVIDIA GPU and a CUDA build of PyTorch")
     name = torch.cuda.get_device_name() if device == "cuda" else "the CPU"
     return f"Times in µs on {name}, PyTorch {torch.__version__}."
+
+
+def bytes_per_microsecond() -> float:
+    """The most that the memory of the card at hand sustains."""
+    memory = tex.cuda().memory_system
+    if memory is None:
+        sys.exit("the GPU does not report the rate of its memory")
+    return SUSTAINED_SHARE * memory.bytes_per_second / 1e6
 
 
 def capture(
@@ -115,7 +124,7 @@ class Bench:
         workload = self.workload
         moved = workload.moved_bytes or _bytes(self.sets[0]) + self.expected.bytes
         arithmetic = workload.flops and workload.flops / FLOPS_PER_MICROSECOND[workload.dtype]
-        return max(moved / BYTES_PER_MICROSECOND, arithmetic)
+        return max(moved / bytes_per_microsecond(), arithmetic)
 
     def time(self, contender: Call | Peer) -> float:
         """Checks and times anything that takes the inputs and returns the outputs."""

@@ -8,7 +8,13 @@ from fuzzing.layers.texts import Text
 from fuzzing.samples import Sample
 
 # How a subscript `e` stays inside a dimension of length `n`. Without one, a mask leaves it out.
-_BORDERS = ("clamp({e}, 0, {n} - 1)", "clamp({e}, 0, {n} - 1)", "({e}) % {n}", "")
+_BORDERS = (
+    "clamp({e}, 0, {n} - 1)",
+    "clamp({e}, 0, {n} - 1)",
+    "({e}) % {n}",
+    "max({n} - 1 - abs({n} - 1 - abs({e})), 0)",
+    "",
+)
 _IDENTITIES = {"sum": "0", "max": "-inf", "min": "inf"}
 
 
@@ -70,6 +76,7 @@ def _items(text: Text) -> Sample:
         f"@[{vector}] - min[e](@[{other}])",
         f"@[{item.format(n='n', d='D - 1 - d')}] + V0[{vector}]",
         f"@[{vector}] + sum[k](V0[{item.format(n='near[n, k]', d='d')}])",
+        f"@[{vector}] - V0[{item.format(n='(n - 2 * near[n, 0]) % N', d='d')}]",
         f"f32(argmax[e](@[{other}] * A[n, e, d]))",
     )
     count = rng.randint(1, 3)

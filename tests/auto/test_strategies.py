@@ -31,6 +31,19 @@ HALVED = """def f(I: f32[H, W]) -> O {
     a[y, x < (W - 3) // 2] = sum[k < 5](I[y, 2 * x + k])
     O[y < (H - 3) // 2, x] = max[k < 5](a[2 * y + k, x])
 }"""
+SMOOTHED = """def f(I: u8[H, W, 3]) -> O {
+    a[y, x < W, c] = sum[k < 5](i32(I[y, clamp(x + k - 2, 0, W - 1), c]))
+    O[y < H, x, c] = u8(sum[k < 5](a[clamp(y + k - 2, 0, H - 1), x, c]) >> 5)
+}"""
+CHANNEL_SUMS = "def f(I: u8[H, W, 3]) -> m { m[c] = mean[y, x](f32(I[y, x, c])) }"
+WEIGHTED_MEAN = """def f(X: f32[N, 2], S: f32[M, 2]) -> Y {
+    w[i, j] = 1 / (1 + sum[c]((X[i, c] - S[j, c]) ** 2))
+    Y[i] = sum[j](w[i, j] * S[j, 0]) / sum[j](w[i, j])
+}"""
+PERIODIC = """def f(U: f32[M, N]) -> V {
+    m[i < M, j < N] = U[i, j] ** 3 - U[(i + 1) % M, j] - U[i, (j + 1) % N] - U[i, (j - 1) % N]
+    V[i < M, j < N] = m[(i + 1) % M, j] + m[(i - 1) % M, j] + m[i, (j + 1) % N] - 3 * m[i, j]
+}"""
 OVERLAP = """def f(A: f32[M, 4], B: f32[N, 4]) -> Y {
     Y[i, j] = prod[k < 2](min(A[i, k + 2], B[j, k + 2]) - max(A[i, k], B[j, k]))
 }"""
@@ -172,7 +185,8 @@ CASES = {
     "blur": ("register stencil", BLUR, [(37, 45)], [(6000, 8000)]),
     "corners in registers": ("register stencil", CORNERS, [(2, 12, 19)], None),
     "corners": ("shared stencil", CORNERS, [(2, 45, 75)], [(2, 4000, 6000)]),
-    "clamped": ("shared stencil", CLAMPED, [(2, 35, 61)], [(3, 3000, 5000)]),
+    "clamped": ("shared stencil", CLAMPED, [(2, 35, 61)], None),
+    "clamped in registers": ("register stencil", CLAMPED, [(2, 11, 20)], [(3, 3000, 5000)]),
     "halved": ("shared stencil", HALVED, [(75, 131)], None),
     "overlap": ("register stencil", OVERLAP, [(43, 4), (100, 4)], [(8000, 4), (9000, 4)]),
     "middle axis": (
@@ -261,6 +275,20 @@ CASES = {
     "mixture": ("items", MIXTURE, [(4500, 5), (6, 5)], [(10**6, 10), (12, 10)]),
     "integral": ("rows", INTEGRAL, [()], None),
     "colours": ("register stencil", COLOURS, [(21, 13, 3)], [(4000, 6000, 3)]),
+    "bytes of pixels": (
+        "stencil of pixels",
+        SMOOTHED,
+        [integers(256, 19, 12, 3, dtype="uint8")],
+        [array("u8", 4000, 6000, 3)],
+    ),
+    "channel sums": (
+        "items",
+        CHANNEL_SUMS,
+        [integers(256, 90, 64, 3, dtype="uint8")],
+        [array("u8", 4000, 6000, 3)],
+    ),
+    "weighted mean": ("pairs", WEIGHTED_MEAN, [(77, 2), (45, 2)], [(10**6, 2), (500, 2)]),
+    "periodic": ("register stencil", PERIODIC, [(9, 12)], [(6000, 6000)]),
     "contrast": ("shared stencil", CONTRAST, [(2, 71, 70)], None),
     "shares": ("scan", SHARES, [(5, 300)], [(8000, 8000)]),
 }

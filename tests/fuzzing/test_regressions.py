@@ -1,8 +1,10 @@
 """Faults that the fuzzer has found, each in its smallest form."""
 
+import numpy as np
 import pytest
 
 import tex
+from support.automatic import schedule_of
 from support.schedules import bind, check, normal, scheduled
 from tex import te
 
@@ -89,3 +91,20 @@ def test_a_double_buffer_cannot_share_its_loop_with_an_asynchronous_copy(engine)
     buffered.double_buffer()
     with pytest.raises(tex.ScheduleError, match="asynchronous copies are computed at the same"):
         tex.lower(s, target="cuda -arch=sm_90a")
+
+
+def test_an_output_that_is_recomputed_elsewhere_keeps_its_registers_to_itself(gpu_run):
+    fn = tex.parse("""def f(X: f32[32]) -> (A, B) {
+        A[i] = X[i] * 2
+        B[i < 32] = A[31 - i] + A[i] - max[k](X[k])
+    }""")
+    check(gpu_run, schedule_of(fn, [normal(32)]), normal(32))
+
+
+def test_an_axis_that_picks_a_range_stays_outside_it_on_a_cpu():
+    fn = tex.parse("""def f(X: f32[9000, N], at: i32[4]) -> (top, Y) {
+        top[i] = max[k](X[i, k])
+        Y[i, j < 3] = sum[at[j] <= k < at[j + 1]](X[i, k] + 1)
+    }""")
+    inputs = np.broadcast_to(normal(9000, 1), (9000, 8)), np.int32([0, 3, 3, 8])
+    check(lambda s, *each: tex.build(s)(*each), schedule_of(fn, inputs, "cpu"), *inputs)

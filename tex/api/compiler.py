@@ -319,7 +319,12 @@ def example_of(program: Program, binding: Binding, target: Target) -> Example:
 def on_partition(example: Example, partition: Partition, target: Target) -> Example:
     """The example with the sizes of that part of a device."""
     limits = partition.limits_for(target)
-    return replace(example, multiprocessors=partition.multiprocessors, limits=limits)
+    return replace(
+        example,
+        multiprocessors=partition.multiprocessors,
+        limits=limits,
+        memory_share=partition.memory_share,
+    )
 
 
 def _checked_leading(count: object) -> int:

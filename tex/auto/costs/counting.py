@@ -6,6 +6,7 @@ import math
 from collections import Counter, defaultdict
 from collections.abc import Collection, Hashable, Mapping, Sequence, Set
 from dataclasses import dataclass, field
+from itertools import takewhile
 from weakref import WeakKeyDictionary
 
 from tex.auto.costs.instructions import instructions_of, step_instructions
@@ -91,6 +92,16 @@ def warp_spread(load: Load, sweep: Sweep, shapes: Shapes) -> tuple[int, float]:
     return runs, length
 
 
+def _moves_in_vectors(load: Load, along: Axis, sweep: Sweep, shapes: Shapes) -> bool:
+    """A run that another of the threads' axes shifts element by element is seldom aligned."""
+    axes = sweep.node.axes
+    shifts = (a for a in sweep.order if a is not along and a.index in load.args[-1].variables)
+    is_near = 0 < shapes.step(load, along, axes) <= _WIDEST_MERGED_STEP
+    return is_near and not any(
+        shapes.step(load, axis, axes) == 1 and shapes.count([axis]) > WARP_SIZE for axis in shifts
+    )
+
+
 def _reach(load: Load, shapes: Shapes) -> int:
     """The bytes among which a gather picks, once its leading subscripts are given."""
     first = next(dim for dim, subscript in enumerate(load.args) if not subscript.pure)
@@ -99,6 +110,12 @@ def _reach(load: Load, shapes: Shapes) -> int:
 
 # The loops that an operation depends on, and whether each term of a reduction takes it.
 _Place = tuple[frozenset[Var], bool]
+
+
+def _widens_a_load(node: Op) -> bool:
+    """That is counted with the load, since results that share the one share the other."""
+    source = node.args[0]
+    return node.name == "cast" and type(source) is Load and size_in_bytes(source.dtype) < 4
 
 
 class _Arithmetic:
@@ -120,7 +137,7 @@ class _Arithmetic:
                 part.name if isinstance(part, Op) else part.buffer if type(part) is Load else part
             )
             self.names[part] = hash((head, part.dtype, *(self.names[arg] for arg in part.args)))
-            if isinstance(part, Op):
+            if isinstance(part, Op) and not _widens_a_load(part):
                 values = (node.root_values.get(var, var) for var in part.variables)
                 place = frozenset(var for value in values for var in value.variables), part in steps
                 self.counts[place] += instructions_of(part)
@@ -152,8 +169,8 @@ class _Count:
         # The bytes of each tensor that are touched at all, and that come from the common cache.
         self._touched: Counter[Buffer] = Counter()
         self._fetched: dict[Buffer, float] = {}
-        # The same without halos, which the neighbouring block has just brought into the cache.
-        self._swept: dict[Buffer, float] = {}
+        # How often each comes from memory, if the cache cannot hold it.
+        self._passes: dict[Buffer, float] = {}
         self._evaluated: set[Hashable] = set()
         self._pickers: dict[tuple[Buffer, tuple[Buffer, ...]], Node] = {}
 
@@ -189,7 +206,8 @@ class _Count:
     def _written_again(self, store: Load, sweep: Sweep) -> float:
         """Bytes for a thread's run of results, each of whose stores sends a sector to the cache."""
         shapes = self._shapes
-        own = [axis for axis in sweep.tile if axis.index in store.args[-len(sweep.tile) :]]
+        held = [axis for axis in sweep.tile if axis not in set(sweep.order)]
+        own = [axis for axis in held if axis.index in store.args[-len(held) :]]
         if store.buffer in self._staged or not any(a.index is store.args[-1] for a in own):
             return 0
         run = sweep.lanes * math.prod(sweep.tile[axis] for axis in own) * size_in_bytes(store.dtype)
@@ -203,7 +221,11 @@ class _Count:
         axes = [axis for axis in node.axes if is_step or axis.kind != "reduce"]
         count = shapes.count(axes) * sweep.repeats
         for axis in axes:
-            if axis.index not in variables:
+            if axis.index in variables:
+                continue
+            if axis in sweep.unrolled:
+                count /= max(shapes.count([axis]), 1)
+            else:
                 lanes = sweep.lanes if sweep.order and axis is sweep.order[-1] else 1
                 count /= max(min(lanes * sweep.tile.get(axis, 1), shapes.count([axis])), 1)
         return count
@@ -212,8 +234,9 @@ class _Count:
         node, shapes, tensor = sweep.node, self._shapes, load.buffer
         size = size_in_bytes(load.dtype)
         requests = self._evaluations(sweep, load.variables, is_step) * sweep.shares.get(tensor, 1)
+        self._instructions += requests * (size < 4 and load not in node.stores)
         last = sweep.order[-1] if sweep.order else None
-        if last is not None and 0 < shapes.step(load, last, node.axes) <= _WIDEST_MERGED_STEP:
+        if last is not None and _moves_in_vectors(load, last, sweep, shapes):
             requests /= min(sweep.lanes, VECTOR_BYTES // size)
         runs, length = (1, 0.0) if tensor in self._staged else warp_spread(load, sweep, shapes)
         self._instructions += 2 * requests
@@ -249,8 +272,13 @@ class _Count:
                 a for a in node.axes if a not in set(moving) and (is_step or a.kind != "reduce")
             )
             fetched *= math.prod(max(shapes.count([a]) / block.get(a, 1), 1) for a in others)
+        # Some of the blocks that need the same part run at the same time, unless all others run
+        # between them.
+        slowest = takewhile(lambda axis: axis not in set(moving), sweep.order if moving else ())
+        apart = math.prod(shapes.count([a]) / self._block(sweep).get(a, 1) for a in slowest)
+        passes = math.sqrt(fetched / max(min(touched, most), 1) * max(apart, 1))
         self._fetched[tensor] = max(self._fetched.get(tensor, 0), fetched * sweep.repeats)
-        self._swept[tensor] = max(self._swept.get(tensor, 0), fetched)
+        self._passes[tensor] = max(self._passes.get(tensor, 1), passes)
 
     def _block(self, sweep: Sweep) -> Mapping[Axis, int]:
         if sweep.block is not None:
@@ -266,8 +294,7 @@ class _Count:
         for tensor, touched in self._touched.items():
             assert isinstance(tensor, Tensor)
             if touched > self._cached_bytes:
-                # Some of the blocks that need the same part run at the same time.
-                memory_bytes += max(touched, math.sqrt(touched * self._swept[tensor]))
+                memory_bytes += touched * self._passes[tensor]
             elif shapes.is_argument(tensor):
                 memory_bytes += touched
         cache_bytes = sum(self._fetched.values()) + self._rewritten

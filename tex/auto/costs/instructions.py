@@ -6,6 +6,7 @@ from collections.abc import Iterable
 
 from tex.ir.dtypes import INDEX, is_float, size_in_bytes
 from tex.ir.expr import Const, Expr, Load, Op
+from tex.ir.slow_paths import has_small_power
 from tex.ir.visit import post_order
 from tex.tensor.operations import Reducer
 
@@ -28,7 +29,7 @@ _COUNTS = {
     # Four neighbours share it, and its operands count as wide.
     "philox": 3,
 }
-_SEARCH_STEP = 9
+_SEARCH_STEP, _SMALL_POWER = 9, 24
 _ON_INDICES = {"floordiv": 4, "floormod": 5, "min": 1, "max": 1, "select": 1}
 # On 64 bits, plain arithmetic runs at half the rate, and the other functions are long series.
 _WIDE_ARITHMETIC, _WIDE_FUNCTIONS = 2, 6
@@ -43,6 +44,8 @@ def instructions_of(node: Expr) -> float:
         # Sums and multiples of indices mostly end up as constant offsets.
         return _ON_INDICES.get(node.name, float(node.dtype != INDEX))
     by_constant = node.name in ("floordiv", "floormod") and isinstance(node.args[1], Const)
+    if has_small_power(node):
+        return _SMALL_POWER
     count = 4 if by_constant and not is_float(dtype) else _COUNTS.get(node.name, 1)
     if dtype != INDEX and size_in_bytes(dtype) == 8:
         return count * (_WIDE_ARITHMETIC if count <= 1 else _WIDE_FUNCTIONS)

@@ -9,6 +9,10 @@ from tex.auto.facts.shapes import Shapes
 from tex.processor import planned_cores
 from tex.target import WARP_SIZE
 
+_GPU_CLOCK = 1.75e9
+# Of the memory's peak rate, a kernel reaches so much.
+_SUSTAINED_SHARE, _H100_MEMORY_SHARE = 0.903, 3.352e12 / 132
+
 
 @dataclass(frozen=True)
 class Work:
@@ -109,7 +113,7 @@ class Machine:
 
 
 def machine_for(shapes: Shapes) -> Machine:
-    """Every GPU is taken to be made of an H100's multiprocessors."""
+    """Every GPU is taken to be made of an H100's multiprocessors, but to have its own memory."""
     if not shapes.target.has_threads:
         return Machine(
             multiprocessors=planned_cores(),
@@ -124,9 +128,9 @@ def machine_for(shapes: Shapes) -> Machine:
         )
     return Machine(
         shapes.multiprocessors,
-        cycles_a_second=1.75e9,
+        cycles_a_second=_GPU_CLOCK,
         launch_seconds=1.5e-6,
-        memory_rate=13.1,
+        memory_rate=_SUSTAINED_SHARE * (shapes.memory_share or _H100_MEMORY_SHARE) / _GPU_CLOCK,
         cache_rate=32,
         instruction_rate=128,
         cache_capacity=190_000,

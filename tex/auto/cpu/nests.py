@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from abc import ABC, abstractmethod
 from collections.abc import Callable, Iterator, Sequence
 from dataclasses import dataclass
 
@@ -57,7 +58,7 @@ class Place:
         return (self.stage, loops[-1]) if loops else self.site
 
 
-class Nest:
+class Nest(ABC):
     """One that `is_direct` can write its results straight to their tensor."""
 
     cycles: float
@@ -65,9 +66,11 @@ class Nest:
 
     def prepare(self, s: Schedule, stage: Stage) -> None:
         """Takes the steps that have to come before any on the stage's loops."""
+        return
 
+    @abstractmethod
     def apply(self, place: Place) -> None:
-        raise NotImplementedError
+        """Takes the steps on the stage's loops."""
 
 
 def in_memory_order(region: Region, axes: Sequence[Axis], access: Access) -> list[Axis]:
@@ -168,7 +171,7 @@ class Lanes(Nest):
         """The axes that fill the gaps between the lanes."""
         region = self._region
         found: list[Axis] = []
-        for other in others:
+        for other in (each for each in others if each.index not in region.loops.in_ranges):
             pairs = zip(region.steps(other).values(), region.steps(axis).values(), strict=True)
             fills = any(0 < abs(own) < abs(gap) <= 2 * LONGEST_SHUFFLE for own, gap in pairs)
             if fills and region.extents[other] > 1 and _can_unroll(region, [*found, other], False):

@@ -177,6 +177,9 @@ class Dataflow:
             pending += further
         del between[s[tensor]]
         own = [node.stage for node in sorted(nodes, key=lambda node: node.position)]
+        for stage in (e for e in own if e.recomputed and not self._users[e].keys() <= wanted):
+            if readers := [each for each in s.stages if stage.tensors[0] in s.inputs(each)]:
+                s.inline_into(stage.tensors[0], readers)
         private = [*own, *(e for e in between if self._users[e].keys() <= wanted)]
         for stage in sorted(between.keys() - set(private), key=s.stages.index, reverse=True):
             for shared in stage.tensors:

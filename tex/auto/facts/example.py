@@ -26,6 +26,8 @@ class Example:
     multiprocessors: int = 132
     knobs: Knobs = field(default_factory=Knobs)
     limits: Limits | None = None
+    # A multiprocessor's share of the memory's peak rate, in bytes a second; by default an H100's.
+    memory_share: float | None = None
 
 
 def with_dense_strides(example: Example, signature: Signature) -> Example:

@@ -299,15 +299,17 @@ def _by_position(group: Group, node: Node) -> list[Axis] | None:
 def _gains(group: Group, member: Member, saves: bool) -> bool:
     """Members must hand on values at their own point, and something has to be read less often."""
     produced = {store.buffer for node in (*group.nodes, member.node) for store in node.stores}
-    frame = {axis.index for axis in group.frame}
+    # The axes along which it reads nothing that another member does.
+    unshared = {axis.index for axis in group.frame}
     for load in (*member.node.loads, *member.node.stores):
         known, subscripts = group.accesses.get(load.buffer), group.in_frame(member, load)
         if known is None:
             continue
         if load.buffer in produced and list(known) != [subscripts]:
             return False
-        spans_frame = frame <= {var for each in subscripts for var in each.variables}
-        saves |= load.buffer in produced or (subscripts in known and spans_frame)
+        if subscripts in known:
+            unshared.difference_update(*(each.variables for each in subscripts))
+        saves |= load.buffer in produced or (subscripts in known and not unshared)
     # A result that is folded over the rows is complete only when the kernel ends.
     unfinished = any(
         each.folds_rows and each.node in member.node.producers for each in group.members

@@ -17,6 +17,7 @@ from tex.tensor.axis import Axis
 
 # The longest axis that is written out, and the longest that a first reduction always keeps so.
 _LONGEST, _SHORT = 64, 16
+_CHANNELS = 7
 # Of all members together: the points that are written out, and the values that a thread keeps.
 _MOST_POINTS, _MOST_HELD, _MOST_RUNNING = 800, 100, 144
 _FEWEST_ITEMS, _MOST_MEMBERS = 16, 16
@@ -86,6 +87,13 @@ def _first_frames(node: Node, shapes: Shapes) -> Iterator[list[Axis]]:
         own = {a for a in (*shared, *node.of_kind("reduce")) if _is_short(a, shapes, longest)}
         if longest == _SHORT or any(shapes.count([axis]) > _SHORT for axis in own):
             yield [axis for axis in ordered if axis not in own]
+    # Sums for each of a few interleaved channels read the memory in order only together.
+    if (
+        node.reduction
+        and ordered[-1].kind == "spatial"
+        and _is_short(ordered[-1], shapes, _CHANNELS)
+    ):
+        yield ordered[:-1]
     # A table of sums that is too large for one thread is shared by its rows.
     kept = [axis for axis in node.of_kind("spatial") if _is_short(axis, shapes)]
     if node.reduction and len(kept) > 1 and shapes.count(kept) > _MOST_RUNNING:

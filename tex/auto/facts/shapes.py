@@ -30,7 +30,7 @@ class Shapes:
     def __init__(self, s: Schedule, example: Example, target: Target) -> None:
         assert s.program is not None
         self._schedule, self._example = s, example
-        self.multiprocessors = example.multiprocessors
+        self.multiprocessors, self.memory_share = example.multiprocessors, example.memory_share
         self.target, self.knobs = target, example.knobs
         self.limits = example.limits or target.limits
         self.analyzer = Analyzer(s.program.signature.sizes)
@@ -152,14 +152,21 @@ class Shapes:
         """Data that is added to an index displaces it; any other may lead anywhere."""
         parts = list(post_order([subscript], lambda each: not isinstance(each, Load)))
         reads = [each for each in parts if isinstance(each, Load) and index in each.variables]
-        if index in parts or all(map(self._is_made_from_indices, reads)):
+        if index in parts or all(self._is_smooth(read, index) for read in reads):
             return 1
         displaces = any(at in parts for read in reads for at in read.args if isinstance(at, Var))
         return 0 if displaces else _TYPICAL_SIZE
 
-    def _is_made_from_indices(self, read: Load) -> bool:
-        op = self._schedule.stage_read_by(read).op
-        return isinstance(op, ComputeOp) and not op.input_tensors and all(e.pure for e in read.args)
+    def _is_smooth(self, read: Load, index: Var) -> bool:
+        """Whether it is a formula's value that changes along this index by no data."""
+        stage = self._schedule.stage_read_by(read)
+        is_formula = type(stage.op) is ComputeOp and stage.op.reduction is None
+        if not is_formula or not all(each.pure for each in read.args):
+            return False
+        pairs = zip(stage.spatial_axes, read.args, strict=True)
+        moving = {axis.index for axis, at in pairs if index in at.variables}
+        loads = loads_in(self._schedule.definition(stage).formulas)
+        return all(moving.isdisjoint(load.variables) for load in loads)
 
     def assume(self, condition: Expr) -> None:
         if not self.analyzer.proves(condition):

@@ -19,14 +19,13 @@ from tex.auto.facts.access_patterns import (
 from tex.auto.facts.dataflow import Dataflow, Node, leads_back
 from tex.auto.facts.footprints import Footprints, Interval, footprints_of, volume
 from tex.auto.facts.shapes import Shapes
-from tex.ir.expr import Const, Op
-from tex.ir.visit import post_order
+from tex.ir.slow_paths import has_slow_path
 from tex.tensor.axis import Axis
 
 _MOST_STAGES = 20
+MOST_CHANNELS = 4
 _LONGEST_WINDOW = 2**14
 _FEWEST_ROLLED_TERMS = 20
-_BRANCHING = ("div", "sqrt", "pow", "sin", "cos", "fmod")
 # A tile of this side may need at most so many times the elements that it has without halos.
 _SIDE, _MOST_GROWTH = 32, 2.5
 
@@ -46,6 +45,8 @@ class Stencil:
     across: int
     rolled: Sequence[Node] = ()
     chunks: Mapping[Axis, int] = field(default_factory=dict)
+    # The role of a few interleaved channels, if `across` goes from pixel to pixel instead.
+    channel: int | None = None
 
     @cached_property
     def nodes(self) -> list[Node]:
@@ -72,10 +73,7 @@ class Stencil:
 
 
 def branches(node: Node) -> bool:
-    """Whether a function has a slow path, past which the compiler moves no load."""
-    parts = post_order(node.definition.expressions() if node.definition else ())
-    slow = (each for each in parts if isinstance(each, Op) and each.name in _BRANCHING)
-    return any(not isinstance(each.args[-1], Const) for each in slow)
+    return node.definition is not None and has_slow_path(node.definition.expressions())
 
 
 def stencils_of(flow: Dataflow) -> Iterator[Stencil]:
@@ -135,6 +133,15 @@ def _stencil(sinks: list[Node], inner: list[Node], shapes: Shapes) -> Stencil | 
     axes = sinks[0].of_kind("spatial")
     fastest = in_memory_order(axes, sinks[0].stores[0], sinks[0], shapes)[-1]
     return Stencil(sinks, inner, footprints, axes.index(fastest))
+
+
+def by_pixels(stencil: Stencil, shapes: Shapes) -> Stencil | None:
+    """If its results have a few channels side by side, as those of RGB or of a velocity."""
+    leader, axes = stencil.leader, stencil.leader.of_kind("spatial")
+    *others, last = in_memory_order(axes, leader.stores[0], leader, shapes)
+    if not others or not shapes.knows(last.extent) or not 1 < shapes.count([last]) <= MOST_CHANNELS:
+        return None
+    return replace(stencil, across=axes.index(others[-1]), channel=stencil.across)
 
 
 def rolled(stencil: Stencil, role: int, most: int, shapes: Shapes) -> Stencil | None:

@@ -10,13 +10,13 @@ from dataclasses import dataclass
 from tex.arith.bounds import unclamped
 from tex.arith.polynomial import Poly
 from tex.auto.costs.counting import tensor_bytes
-from tex.auto.costs.instructions import instructions_in
+from tex.auto.costs.instructions import instructions_in, instructions_of
 from tex.auto.costs.machine import machine_for
 from tex.auto.facts.access_patterns import LARGEST_WINDOW
 from tex.auto.facts.groups import MOST_TENSORS
 from tex.auto.facts.shapes import Shapes
-from tex.ir.expr import TRUE, Expr, Var
-from tex.ir.visit import loads_in, substitute
+from tex.ir.expr import TRUE, Expr, Load, Var
+from tex.ir.visit import loads_in, post_order, substitute
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.tensor.accesses import guarded_loads
@@ -33,6 +33,7 @@ _HIDDEN_INSTRUCTIONS = 4
 # A thread has about so many neighbours, which share what does not change along the last axis.
 _NEIGHBOURS = 8
 _LARGEST_TABLE = 27
+_MOST_TOGETHER = 4
 
 
 @dataclass(frozen=True)
@@ -87,7 +88,7 @@ def estimate_inlining(s: Schedule, shapes: Shapes) -> Inlining:
             cost = instructions_in(definition.formulas)
             if _is_small_table(stage, definition, reads[stage], shapes):
                 cheap.add(stage)
-            elif (len(reads[stage]) - 1) * cost <= _MOST_COPIED:
+            elif (len(reads[stage]) - 1) * _copied(definition) <= _MOST_COPIED:
                 repeated = _repeated_instructions(stage, cost, list(reads[stage]), shapes)
                 has_halo = shapes.target.has_threads and _has_halo(
                     stage, list(reads[stage]), shapes
@@ -103,9 +104,19 @@ def estimate_inlining(s: Schedule, shapes: Shapes) -> Inlining:
             reads[source][read] = None
     inlined = _within_limits(s, {stage: len(reads[stage]) for stage in cheap})
     open_to_doubt = [each for each in debatable if each in inlined or each not in cheap]
-    return Inlining(
-        inlined, (*((each,) for each in open_to_doubt), *filter(None, [tuple(outputs)]))
-    )
+    # A stencil needs no tile of producers only once all of them are inlined.
+    together = tuple(each for each in open_to_doubt if each not in inlined)
+    debates = [together] * (1 < len(together) <= _MOST_TOGETHER) + [(e,) for e in open_to_doubt]
+    return Inlining(inlined, (*debates, *filter(None, [tuple(outputs)])))
+
+
+def _copied(definition: Definition) -> float:
+    """The instructions that a further copy adds. Copies have most of their subscripts in common."""
+    return sum(map(instructions_of, post_order(definition.formulas, _has_own_arithmetic)))
+
+
+def _has_own_arithmetic(node: Expr) -> bool:
+    return not isinstance(node, Load) or not all(at.pure for at in node.args)
 
 
 def _is_small_table(
@@ -212,7 +223,7 @@ def _within_limits(s: Schedule, copies: dict[Stage, int]) -> frozenset[Stage]:
         depth = max((nesting.get(s[tensor], 0) for tensor in inputs), default=0)
         depth += stage in guarded
         read = {each for tensor in inputs for each in sources.get(s[tensor], [tensor])}
-        cost = instructions_in(s.definition(stage).formulas)
+        cost = _copied(s.definition(stage))
         cost += sum(costs.get(s[tensor], 0) for tensor in inputs)
         is_small = depth <= _MOST_NESTED_CONDITIONS and len(read) < MOST_TENSORS
         if stage.inlined or (is_small and (copies[stage] - 1) * cost <= 2 * _MOST_COPIED):

@@ -6,6 +6,7 @@ from collections import defaultdict
 from collections.abc import Sequence
 from dataclasses import dataclass, field
 
+from tex.auto.costs.counting import tensor_bytes
 from tex.auto.costs.machine import machine_for
 from tex.auto.facts.dataflow import Dataflow, Node
 from tex.auto.facts.shapes import Shapes
@@ -18,7 +19,7 @@ from tex.schedule.stage import Stage
 from tex.tensor.operations import ComputeOp
 
 _MOST_PREPARING_ROUNDS = 4
-_MOST_DEBATES = 4
+_MOST_DEBATES = 5
 # The model cannot tell finer differences, nor any among kernels as short as a few launches. The
 # earlier strategy, or the first estimate for a formula, then stands.
 _MARGIN, _SHORTEST_IN_LAUNCHES = 0.03, 3
@@ -98,12 +99,22 @@ class _Planner:
             if not stage.inlined and not {*candidate.nodes} >= {*flow.nodes[stage].consumers}:
                 return True
             bounds = machine.bounds(candidate.work)
-            felt = max(bounds["arithmetic"], bounds["cache"]) - _HIDDEN_SHARE * bounds["memory"]
+            memory, least = bounds.pop("memory"), self._least_memory_seconds(candidate)
+            busiest = max(*bounds.values(), memory * (_HIDDEN_SHARE * memory > least))
             # A stored stage that shares its readers' kernel matters only if memory does not.
-            felt -= 0 if stage.inlined else 2 * bounds["memory"]
+            felt = busiest - min(memory, least) * (_HIDDEN_SHARE + (not stage.inlined) / 2)
             if felt > machine.launch_seconds + _MARGIN * cover.seconds:
                 return True
         return False
+
+    def _least_memory_seconds(self, candidate: Candidate) -> float:
+        """With each tensor that it exchanges with other kernels moved once."""
+        nodes = set(candidate.nodes)
+        held = (n for n in nodes if not n.is_stored and nodes.issuperset(n.consumers))
+        tensors = {each.buffer for node in nodes for each in (*node.loads, *node.stores)}
+        tensors.difference_update(*(node.stage.tensors for node in held))
+        moved = sum(tensor_bytes(tensor, self._shapes) for tensor in tensors)
+        return moved / self._machine.bytes_a_second
 
     def cover_of_rest(self) -> _Cover:
         self._round += 1

@@ -26,6 +26,7 @@ from tex.auto.strategies.steps import (
     on_threads,
     partial_results,
     roots_of,
+    share_loops,
     unrolled,
     vectorized,
     widest_lanes,
@@ -34,6 +35,7 @@ from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis
 
 _IN_FLIGHT = 8
+_PLACE_INSTRUCTIONS = 5
 # A row of up to this many vectors gets exactly as many threads, so that warps read across rows.
 _NARROW = 64
 _LENGTHS = tuple(2 << 3 * power for power in range(8))
@@ -111,8 +113,10 @@ def _work(group: Group, tile: _Tile, parts: int, shapes: Shapes) -> Work:
         order = [*member.inner, member.rows[-1]]
         sweeps.append(Sweep(member.node, order, tile.lanes, block=block))
     results = shapes.count(group.seed.rows)
+    work, vectors = work_of(sweeps, shapes), shapes.count(group.frame) / tile.lanes
     return replace(
-        work_of(sweeps, shapes),
+        work,
+        instructions=work.instructions + vectors * _PLACE_INSTRUCTIONS * len(group.seed.inner),
         blocks=parts * -(-results // (tile.lanes * tile.width * tile.depth)),
         threads=tile.width * tile.height * tile.depth,
         registers=24 + _IN_FLIGHT * tile.lanes,
@@ -201,6 +205,8 @@ def _tiled(group: Group, tile: _Tile, steps: int, shapes: Shapes) -> Stage:
             arrange(stage, [rest, *step, thread, *lane])
     if all(member.inner for member in group.members):
         sites = {member: member.stage.leaves[-1] for member in sites}
+    else:
+        share_loops(group, sites)
     return join(group, sites)[0]
 
 

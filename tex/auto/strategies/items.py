@@ -12,7 +12,7 @@ from dataclasses import dataclass, replace
 from tex.auto.costs.counting import Sweep, work_of
 from tex.auto.costs.instructions import instructions_in
 from tex.auto.costs.machine import Work, machine_for
-from tex.auto.facts.access_patterns import Style
+from tex.auto.facts.access_patterns import Style, heaviest
 from tex.auto.facts.dataflow import Dataflow
 from tex.auto.facts.groups import Group, Member
 from tex.auto.facts.items import groups_of_items, held_values, own_axes, running_values
@@ -24,6 +24,7 @@ from tex.auto.strategies.steps import (
     arrange,
     bind,
     fused,
+    in_parts,
     knob,
     on_threads,
     partial_results,
@@ -55,6 +56,8 @@ class _Share:
     team: int = 1
     steps: int = 1
     parts: int = 1
+    # Whether a thread's items are neighbours, so that narrow ones move in whole words.
+    is_run: bool = False
     # Whether results go through shared memory, from where a block stores them as one run.
     is_staged: bool = False
 
@@ -99,7 +102,20 @@ def _share(group: Group, flow: Dataflow, shapes: Shapes) -> _Share:
     parts = 1 if group.seed.node.is_pinned else min(room // (power_at_least(rows) * team), useful)
     steps = clamp(power_at_least(int(128 // (_code(group, shapes) + 1))), 1, 4)
     steps = knob(stage, "steps", steps if length >= steps * team else 1, (1, 2, 4), shapes)
-    return replace(share, team=team, steps=steps, parts=max(parts, 1))
+    is_run = team > 1 and steps > 1 and _has_narrow_items(group, steps, shapes)
+    return replace(share, team=team, steps=steps, parts=max(parts, 1), is_run=is_run)
+
+
+def _has_narrow_items(group: Group, steps: int, shapes: Shapes) -> bool:
+    """Whether those of its largest inputs are less than vectors, and come in runs of `steps`."""
+    node, last = group.seed.node, group.seed.inner[-1]
+    gaps = (
+        shapes.step(load, last, node.axes) * size_in_bytes(load.dtype)
+        for load in heaviest(node.loads, node, shapes)
+    )
+    return (
+        all(0 < gap < VECTOR_BYTES for gap in gaps) and shapes.divisor(last.extent, steps) == steps
+    )
 
 
 def _run_of(member: Member, shapes: Shapes) -> int:
@@ -145,17 +161,22 @@ def _shares(group: Group, shapes: Shapes) -> dict[Buffer, float]:
 
 def _work(group: Group, share: _Share, shapes: Shapes) -> Work:
     shares, sweeps = _shares(group, shapes), []
+    lanes = share.steps if share.is_run else 1
+    rounds = shapes.count(group.seed.inner) / (share.parts * share.team * share.steps)
     for member in group.members:
         own = {axis: shapes.count([axis]) for axis in own_axes(member)}
         order = [*member.rows, *member.inner] if group.style is Style.ROWS else member.rows
         block = own | {axis: shapes.count([axis]) for axis in member.inner}
         block |= dict.fromkeys(member.rows[-1:], share.threads // share.team)
-        sweeps.append(Sweep(member.node, order, 1, own, block, shares=shares, unrolled=own))
+        # What no item changes stays in registers.
+        tile = own | dict.fromkeys(member.inner[-1:], max(int(rounds) * share.steps // lanes, 1))
+        sweeps.append(Sweep(member.node, order, lanes, tile, block, shares=shares, unrolled=own))
     staged = [member.stage.tensors[0] for member in group.sinks if share.is_staged]
     work = work_of(sweeps, shapes, staged, in_order=staged)
     threads = shapes.count(group.seed.rows) * share.parts * share.team
     sums = running_values(group, shapes)
-    finding = shapes.count(group.frame) * 6 * len(group.frame)
+    # A loop over items also counts and branches.
+    finding = shapes.count(group.frame) * (6 * len(group.frame) + 4 * (rounds > 1)) / lanes
     exchanges = threads * sums * 3 * (share.team.bit_length() - 1)
     return replace(
         work,
@@ -163,7 +184,8 @@ def _work(group: Group, share: _Share, shapes: Shapes) -> Work:
         blocks=-(-threads // share.threads),
         threads=share.threads,
         registers=share.registers,
-        waits=1 + shapes.count(group.seed.inner) / (share.parts * share.team * share.steps),
+        # Items that come from a cache come sooner.
+        waits=1 + rounds / (4 if work.memory_bytes < machine_for(shapes).cached_bytes else 1),
     )
 
 
@@ -227,7 +249,7 @@ def _over_items(member: Member, share: _Share, s: Schedule) -> tuple[Stage, Axis
     arrange(stage, [*rows, *member.inner, *own])
     inner = [fused(stage, member.inner)] if member.inner else []
     if share.parts > 1:
-        part, *inner = stage.split(inner[0], nparts=share.parts)
+        part, *inner = in_parts(stage, inner[0], share.parts, share.team * share.steps)
         rows = [part, *rows]
         if member.folds_inner:
             before = [part, *stage.spatial_axes, *inner, *(a for a in own if a.kind == "reduce")]
@@ -239,8 +261,9 @@ def _over_items(member: Member, share: _Share, s: Schedule) -> tuple[Stage, Axis
     block, site = on_threads(stage, fused(stage, rows), share.threads // share.team, tag)
     bind(stage, block, "blockIdx.x")
     for axis in inner:
-        rest, *thread = on_threads(stage, axis, share.team) if share.team > 1 else [axis]
-        rest, step = unrolled(stage, rest, share.steps)
+        rest, step = unrolled(stage, axis, share.steps) if share.is_run else (axis, [])
+        rest, *thread = on_threads(stage, rest, share.team) if share.team > 1 else [rest]
+        rest, step = (rest, step) if share.is_run else unrolled(stage, rest, share.steps)
         arrange(stage, [*thread, rest, *step])
         site = step[0] if step else rest
     for axis in own:

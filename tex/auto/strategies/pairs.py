@@ -28,9 +28,11 @@ from tex.auto.strategies.steps import (
     knob,
     on_threads,
     partial_results,
+    share_loops,
     unrolled,
     vectorized,
 )
+from tex.ir.slow_paths import has_slow_path
 from tex.schedule.stage import Stage
 from tex.target import WARP_SIZE
 from tex.tensor.axis import Axis
@@ -121,7 +123,10 @@ def _tile(group: Group, shapes: Shapes) -> _Tile:
             shapes.fix(extent)
             counts[number] = length
         elif length > _TALLEST and room > 1:
-            count = min(power_at_least(room + 1) // 2, _TALLEST)
+            # The code of many terms with slow paths would fall out of the instruction cache.
+            sources = (e for node in group.nodes if node.reduction for e in node.reduction.sources)
+            tallest = _TALLEST // 2 if has_slow_path(sources) else _TALLEST
+            count = min(power_at_least(room + 1) // 2, tallest)
             count = knob(seed.stage, "rows", count, around(count, 1, 2 * _TALLEST), shapes)
             counts[number] = count
             if length % count == 0:
@@ -159,6 +164,8 @@ def _work(group: Group, tile: _Tile, parts: int, shapes: Shapes) -> Work:
         block = {axis: count * tile.in_a_block for axis, count in own.items() if count > 1}
         block |= {axis: shapes.count([axis]) for axis in member.inner}
         lanes = tile.lanes if member.inner else 1
+        # What no term changes stays in registers.
+        own |= {a: max(shapes.count([a]) // (tile.team * lanes), 1) for a in member.inner[-1:]}
         sweeps.append(
             Sweep(member.node, member.inner or member.rows, lanes, own, block, team=tile.team)
         )
@@ -200,6 +207,5 @@ def _schedule(group: Group, flow: Dataflow) -> Stage:
             arrange(stage, [*threads, rest, *step, *own, *lane])
         for axis in own:
             stage.unroll(axis)
-    if all(member.inner for member in group.members):
-        sites = {member: member.stage.leaves[-1] for member in sites}
+    share_loops(group, sites)
     return join(group, sites)[0]

@@ -30,7 +30,7 @@ from tex.auto.strategies.steps import (
 from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import product
 from tex.schedule.stage import Stage
-from tex.target import PORTABLE_CLUSTER_BLOCKS, VECTOR_BYTES
+from tex.target import PORTABLE_CLUSTER_BLOCKS, VECTOR_BYTES, WARP_SIZE
 from tex.tensor.axis import Axis
 
 # Vectors for each thread: what runs best, and what its registers can hold.
@@ -77,6 +77,10 @@ def _strip(group: Group, shapes: Shapes) -> _Strip | None:
     is_long = length * width > THREADS * most_steps * min(most_blocks, 2)
     threads = knob(seed.stage, "threads", THREADS * (1 + is_long), (128, 256, 512, 1024), shapes)
     height = clamp(threads // width, 1, power_at_least(length))
+    if shapes.count(seed.rows) >= lanes * THREADS * shapes.multiprocessors:
+        # With threads to spare, each keeps more terms, so that fewer exchange their results.
+        fewest = power_at_least(-(-length // clamp(most_steps, 1, _BEST_STEPS)))
+        height = min(height, max(fewest, 2 * WARP_SIZE // width))
     blocks = power_at_least(-(-length // (height * max(most_steps, 1))))
     if blocks > most_blocks or not most_steps:
         return None

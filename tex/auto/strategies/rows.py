@@ -25,9 +25,11 @@ from tex.auto.strategies.steps import (
     knob,
     on_threads,
     over_cluster,
+    own_points,
     partial_results,
     register_copies,
     roots_of,
+    share_loops,
     unrolled,
     vectorized,
     widest_lanes,
@@ -129,8 +131,12 @@ def _cut(group: Group, flow: Dataflow) -> None:
 
 def _work(group: Group, spread: _Spread, shapes: Shapes, pieces: int = 1) -> Work:
     rows, length = shapes.count(group.seed.rows), shapes.count(group.seed.inner)
+    # Each pass loads again what has no copy in registers.
+    copied = own_points(group, shapes) if spread.resident else group.accesses
+    shares = {tensor: 1.0 for tensor in group.accesses if tensor not in copied}
     sweeps = [
-        Sweep(m.node, [*m.rows, *m.inner], spread.lanes if m.inner else 1) for m in group.members
+        Sweep(m.node, [*m.rows, *m.inner], spread.lanes if m.inner else 1, shares=shares)
+        for m in group.members
     ]
     work = work_of(sweeps, shapes)
     team = spread.threads * spread.blocks * pieces
@@ -194,7 +200,9 @@ def _spread_of(group: Group, shapes: Shapes) -> _Spread:
         usual = clamp(_MOST_THREADS // (spread.threads * rows), 1, 8)
         each = knob(seed, "blocks_each", usual, (1, 2, 3, 4, 6, 8), shapes)
         return replace(spread, rows=rows, blocks_each=each)
-    rows = 1 if spread.blocks > 1 else max(1, THREADS // 2 // spread.threads)
+    # Rows that share a block would wait at each other's barriers.
+    is_alone = spread.blocks > 1 or (spread.resident and spread.threads > WARP_SIZE)
+    rows = 1 if is_alone else max(1, THREADS // 2 // spread.threads)
     if spread.blocks == 1 and group.seed.rows:
         rows = knob(seed, "rows", rows, around(rows, 1, _MOST_THREADS // spread.threads), shapes)
     return replace(spread, rows=rows)
@@ -227,7 +235,7 @@ def _schedule(group: Group, flow: Dataflow) -> Stage:
         if member.inner:
             _spread(stage, member.inner, spread)
     if not spread.resident:
-        _share_loads(group, sites)
+        share_loops(group, sites)
     partials = [_sum_in_each_block(m, flow, teams, spread) for m in across if persistent]
     if sites:
         leader, site = join(replace(group, members=along), sites)
@@ -331,7 +339,9 @@ def _resident(group: Group, shapes: Shapes, lanes: int) -> _Spread:
     most = blocks * steps * threads * lanes
     below = most - blocks * threads * lanes
     shapes.bound(shapes.analyzer.simplify(product(a.extent for a in group.seed.inner)), below, most)
-    return _Spread(lanes, threads, steps, blocks, resident=True, is_exact=length == most)
+    # A row of several axes has a fixed length, so its blocks need not take turns.
+    is_exact = length == most or len(group.seed.inner) > 1
+    return _Spread(lanes, threads, steps, blocks, resident=True, is_exact=is_exact)
 
 
 def _filled_team(vectors: int, threads: int) -> int:
@@ -381,19 +391,6 @@ def _depth(group: Group, spread: _Spread, inputs: list[Tensor], shapes: Shapes) 
     has_copies &= TILE_OPERATORS["copy_async"].runs_on(shapes.target)
     fits = 2 * row * spread.blocks_each <= shapes.limits.shared_bytes * 3 // 4
     return knob(group.seed.stage, "depth", 2 * (has_copies and fits), (0, 2, 3, 4), shapes)
-
-
-def _share_loads(group: Group, sites: dict[Member, Axis]) -> None:
-    """Reductions in the same place go through the row together."""
-    folding = [member for member in group.members if member.folds_inner]
-    if all(member in sites for member in folding) and len(folding) == len(group.members):
-        sites |= {member: member.stage.leaves[-1] for member in folding}
-        return
-    attached = [
-        m for m in folding if m not in sites and len(m.stage.leaves) == len(folding[0].stage.leaves)
-    ]
-    for member in attached[:-1]:
-        member.stage.compute_with(attached[-1].stage, attached[-1].stage.leaves[-1])
 
 
 def _sum_in_each_block(member: Member, flow: Dataflow, teams: int, spread: _Spread) -> Stage:

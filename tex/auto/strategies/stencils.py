@@ -18,7 +18,15 @@ from tex.auto.facts.access_patterns import in_memory_order
 from tex.auto.facts.dataflow import Dataflow, Node
 from tex.auto.facts.footprints import Footprint, volume
 from tex.auto.facts.shapes import Shapes, lanes_for
-from tex.auto.facts.stencils import Stencil, branches, is_long_window, rolled, stencils_of
+from tex.auto.facts.stencils import (
+    MOST_CHANNELS,
+    Stencil,
+    branches,
+    by_pixels,
+    is_long_window,
+    rolled,
+    stencils_of,
+)
 from tex.auto.planning.candidates import Candidate
 from tex.auto.strategies.steps import (
     BLOCK_SIZES,
@@ -29,10 +37,12 @@ from tex.auto.strategies.steps import (
     knob,
     on_grid,
     on_threads,
+    unrolled,
     vectorized,
 )
 from tex.ir.dtypes import size_in_bytes
-from tex.ir.expr import Buffer, product
+from tex.ir.expr import Buffer, Expr, product
+from tex.ir.slow_paths import can_branch
 from tex.ir.visit import post_order
 from tex.schedule.stage import Stage
 from tex.schedule.steps.rewrites import clamped_reads_of
@@ -40,13 +50,14 @@ from tex.target import WARP_SIZE
 from tex.tensor.axis import Axis
 from tex.tensor.tensor import Tensor
 
-_HEIGHTS = (32, 16, 8, 4, 2, 1)
+_HEIGHTS, _TALL_ENOUGH = (32, 16, 8, 4, 2, 1), 8
 # For one thread: the elements that it holds, and the instructions of its unrolled loops.
 _MOST_HELD, _MOST_INSTRUCTIONS = 72, 1500
 _MOST_SHARED_BYTES = 48 * 1024
+# A tile in shared memory has guards and addresses, and its threads idle at the barriers.
+_SHARED_OVERHEAD = 1.2
 # The results of a block's row are whole sectors of memory.
 _ALIGNMENT = 8
-_MOST_CHANNELS = 4
 # The terms that a loop over a long window takes at once: down a column, and along a row.
 _TERMS_DOWN, _TERMS_ACROSS = 16, 32
 # With so many terms to a result, it does not matter that stores are no whole vectors.
@@ -58,6 +69,7 @@ class _Tiling:
     """A thread has `height` results along the role `down`, by `lanes` across.
 
     With `shared` stages, a block has `width` results across, and `columns` by `strips` threads.
+    A thread has all `channels` of its pixels, if the stencil has a role for those.
     """
 
     down: int | None
@@ -67,15 +79,19 @@ class _Tiling:
     shared: Sequence[Node] = ()
     columns: int = 0
     width: int = 0
+    channels: int = 1
 
     @property
     def strips(self) -> int:
         return self.threads // self.columns
 
     def of_thread(self, stencil: Stencil) -> dict[int, int]:
-        return {stencil.across: self.lanes} | (
-            {} if self.down is None else {self.down: self.height}
-        )
+        counts = {
+            stencil.across: self.lanes,
+            self.down: self.height,
+            stencil.channel: self.channels,
+        }
+        return {role: count for role, count in counts.items() if role is not None}
 
     def of_block(self, stencil: Stencil) -> dict[int, int]:
         assert self.down is not None
@@ -104,6 +120,8 @@ def _forms(
     if not any(is_long_window(node, shapes) for node in stencil.nodes):
         yield "register stencil", stencil, _in_registers
         yield "shared stencil", stencil, _in_shared_memory
+        if (pixels := by_pixels(stencil, shapes)) is not None:
+            yield "stencil of pixels", pixels, _in_whole_pixels
     if not any(node.reduction for node in stencil.nodes):
         return
     down = _down(stencil, shapes)
@@ -182,9 +200,12 @@ def _down(stencil: Stencil, shapes: Shapes) -> int | None:
     footprints, savings, leader = stencil.footprints, {}, stencil.leader
     order = in_memory_order(leader.of_kind("spatial"), leader.stores[0], leader, shapes)
     # Past a few interleaved channels, the threads of a warp go on along the next axis.
-    in_warp = set(order[-2:]) if shapes.count(order[-1:]) <= _MOST_CHANNELS else set()
+    in_warp = set(order[-2:]) if shapes.count(order[-1:]) <= MOST_CHANNELS else set()
     for role, axis in enumerate(leader.of_kind("spatial")):
-        if role == stencil.across or (length := min(shapes.count([axis]), 8)) < 2:
+        if (
+            role in (stencil.across, stencil.channel)
+            or (length := min(shapes.count([axis]), 8)) < 2
+        ):
             continue
         saved = 0.0
         for tensor, footprint in footprints.tensors.items():
@@ -231,12 +252,16 @@ def _held(stencil: Stencil, tiling: _Tiling) -> int:
     return sum(volume(footprint, tile) for footprint in local) + sum(windows)
 
 
+def _arithmetic_on_data(node: Node) -> list[Expr]:
+    """A column's results have most of their subscripts in common."""
+    assert node.definition is not None
+    parts = post_order(node.definition.expressions(), lambda each: not each.pure)
+    return [each for each in parts if not each.pure]
+
+
 def _instructions(stencil: Stencil, node: Node, shapes: Shapes) -> float:
     """Those that are written out for one result."""
-    assert node.definition is not None
-    # A column's results have most of their subscripts in common.
-    parts = post_order(node.definition.expressions(), lambda each: not each.pure)
-    count = sum(instructions_of(each) for each in parts if not each.pure)
+    count = sum(map(instructions_of, _arithmetic_on_data(node)))
     return count * math.prod(
         stencil.chunks.get(a, shapes.count([a])) for a in node.of_kind("reduce")
     )
@@ -257,7 +282,7 @@ def _in_registers(stencil: Stencil, shapes: Shapes) -> _Tiling | None:
     overhangs = down is None and terms >= _MANY_TERMS and any(span.overlaps for span in across)
     lanes = lanes if overhangs else shapes.divisor(axes[stencil.across].extent, lanes)
     # Where shifted or strided loads cannot be merged, a warp's lie further apart with each lane.
-    is_ragged = any(span.is_clamped for span in across) or not _has_whole_rows(stencil, shapes)
+    is_ragged = not _has_whole_rows(stencil, shapes)
     if is_ragged and any(span.scale > 1 for span in across):
         lanes = 1
     elif is_ragged and any(span.overlaps for span in across):
@@ -275,6 +300,24 @@ def _in_registers(stencil: Stencil, shapes: Shapes) -> _Tiling | None:
     return tiling if _held(stencil, tiling) <= 3 * _MOST_HELD or not stencil.inner else None
 
 
+def _in_whole_pixels(stencil: Stencil, shapes: Shapes) -> _Tiling | None:
+    """A thread has so many pixels side by side that their channels make whole words."""
+    assert stencil.channel is not None
+    axes, down = stencil.leader.of_kind("spatial"), _down(stencil, shapes)
+    _fix_windows(stencil, shapes)
+    shapes.fix(axes[stencil.channel].extent)
+    most = max(4 // size_in_bytes(stencil.leader.stores[0].dtype), 1)
+    most = knob(_named(stencil), "lanes", most, (1, 2, 4), shapes)
+    lanes = shapes.divisor(axes[stencil.across].extent, most)
+    for tensor, footprint in stencil.footprints.tensors.items():
+        if footprint and len(footprint) > 2 and footprint[-2].role == stencil.across:
+            shapes.divisor(tensor.extents[-2], most)
+    tiling = _Tiling(down, lanes=lanes, threads=128, channels=shapes.count([axes[stencil.channel]]))
+    if down is not None:
+        tiling = replace(tiling, height=_height(stencil, tiling, axes[down], shapes))
+    return tiling if _held(stencil, tiling) <= 3 * _MOST_HELD else None
+
+
 def _has_whole_rows(stencil: Stencil, shapes: Shapes) -> bool:
     """Whether the rows that its windows slide along start at whole vectors."""
     own = {tensor for node in stencil.nodes for tensor in node.stage.tensors}
@@ -289,7 +332,8 @@ def _has_whole_rows(stencil: Stencil, shapes: Shapes) -> bool:
 def _fits(stencil: Stencil, tiling: _Tiling, shapes: Shapes) -> bool:
     stages, tile = stencil.footprints.stages.items(), tiling.of_thread(stencil)
     code = sum(_instructions(stencil, n, shapes) * volume(each, tile) for n, each in stages)
-    return code <= _MOST_INSTRUCTIONS and _held(stencil, tiling) <= _MOST_HELD
+    room = 1 if stencil.channel is None else 2
+    return code <= room * _MOST_INSTRUCTIONS and _held(stencil, tiling) <= room * _MOST_HELD
 
 
 def _height(stencil: Stencil, tiling: _Tiling, axis: Axis, shapes: Shapes) -> int:
@@ -300,10 +344,14 @@ def _height(stencil: Stencil, tiling: _Tiling, axis: Axis, shapes: Shapes) -> in
     if length <= tallest and shapes.knows(axis.extent):
         shapes.fix(axis.extent)
         return knob(_named(stencil), "height", max(length, 1), _HEIGHTS[1:], shapes)
+    spans = (span for each in stencil.footprints.tensors.values() for span in each or ())
+    halo = max((each.high - each.low for each in spans if each.role == tiling.down), default=0)
+    # With a thin halo, a taller column saves few loads and leaves fewer threads to hide them.
+    highest = min(tallest, max(_TALL_ENOUGH, _TALL_ENOUGH * halo // 2)) if halo else tallest
     # Columns get shorter where there would be too few threads to fill the device.
     threads = shapes.count(stencil.leader.of_kind("spatial")) // tiling.lanes
     usual = next(
-        (h for h in _HEIGHTS if h <= tallest and threads >= h * 512 * shapes.multiprocessors), 1
+        (h for h in _HEIGHTS if h <= highest and threads >= h * 512 * shapes.multiprocessors), 1
     )
     if length % usual and length % (usual // 2) == 0 and usual > 4:
         usual //= 2
@@ -389,9 +437,10 @@ def _work(stencil: Stencil, tiling: _Tiling, shapes: Shapes) -> Work:
         if node in tiling.shared:
             points = units * volume(footprint, unit) * tiling.columns // tiling.width
         across, down = (_axis_of(stencil, node, role) for role in (stencil.across, tiling.down))
-        order = [*(axis for axis in node.of_kind("spatial") if axis not in set(across)), *across]
-        repeats = points / max(shapes.count(order), 1)
-        tile = dict.fromkeys(down, tiling.height)
+        tile = dict.fromkeys(_axis_of(stencil, node, stencil.channel), tiling.channels)
+        order = [*(a for a in node.of_kind("spatial") if a not in {*across, *tile}), *across]
+        repeats = points / max(shapes.count(node.of_kind("spatial")), 1)
+        tile |= dict.fromkeys(down, tiling.height)
         sweep = Sweep(node, order, tiling.lanes, tile, repeats=repeats, shares=shares)
         terms = [axis for axis in node.of_kind("reduce") if axis not in stencil.chunks]
         sweeps.append(replace(sweep, unrolled=terms))
@@ -400,7 +449,8 @@ def _work(stencil: Stencil, tiling: _Tiling, shapes: Shapes) -> Work:
     return replace(
         work,
         # Each thread first finds its place.
-        instructions=work.instructions + threads * 16 * len(axes),
+        instructions=work.instructions * (_SHARED_OVERHEAD if shared else 1)
+        + threads * 16 * len(axes),
         blocks=-(-threads // tiling.threads),
         threads=tiling.threads,
         registers=24 + _held(stencil, tiling),
@@ -418,14 +468,21 @@ def _rounds(stencil: Stencil, shapes: Shapes) -> int:
 def _further_waits(stencil: Stencil, tiling: _Tiling, shapes: Shapes) -> float:
     """A block at the edge checks each element of a shared stage before it loads the next one."""
     if not tiling.shared:
-        return 0
+        # Loads that belong to no window stay between the slow paths.
+        footprints, own = stencil.footprints, tiling.of_thread(stencil)
+        return sum(
+            volume(footprints.stages[node], own) / 4
+            for node in stencil.nodes
+            if any(map(can_branch, _arithmetic_on_data(node)))
+            if any(footprints.tensors[load.buffer] is None for load in node.loads)
+        )
     axes, tile = stencil.leader.of_kind("spatial"), tiling.of_block(stencil)
     counts = [-(-shapes.count([axes[role]]) // length) for role, length in tile.items()]
     edge_share = 1 - math.prod(max(count - 2, 0) / max(count, 1) for count in counts)
     elements = max(volume(stencil.footprints.stages[node], tile) for node in tiling.shared)
     # So does every block, if a function's slow path lies between the loads.
     in_turn = 1 if any(map(branches, tiling.shared)) else edge_share
-    return len(tiling.shared) / 2 + in_turn * elements / tiling.threads
+    return len(tiling.shared) + in_turn * elements / tiling.threads
 
 
 def _schedule(stencil: Stencil, flow: Dataflow, tile: partial[_Tiling | None]) -> Stage:
@@ -487,6 +544,11 @@ def _tile_sink(stencil: Stencil, node: Node, tiling: _Tiling, shapes: Shapes) ->
         outer[stencil.across], thread = on_threads(stage, outer[stencil.across], tiling.width)
         arrange(stage, [*(outer[role] for role in roles), strip, thread, *column, *terms])
         bind(stage, block := fused(stage, [outer[role] for role in roles]), "blockIdx.x")
+    elif stencil.channel is not None:
+        outer[stencil.across], lane = unrolled(stage, outer[stencil.across], tiling.lanes)
+        terms += [*lane, outer[roles.pop()]]
+        arrange(stage, [*(outer[role] for role in roles), *column, *terms])
+        block = thread = on_grid(stage, fused(stage, [outer[n] for n in roles]), tiling.threads)
     else:
         outer[stencil.across], lane = vectorized(stage, outer[stencil.across], tiling.lanes)
         arrange(stage, [*(outer[role] for role in roles), *rounds, *column, *terms, *lane])

@@ -8,6 +8,7 @@ from tex.auto.facts.access_patterns import heaviest
 from tex.auto.facts.dataflow import Dataflow
 from tex.auto.facts.groups import Group, Member
 from tex.auto.facts.shapes import Shapes, lanes_for
+from tex.ir.expr import Expr
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.threads import thread_axis
@@ -62,6 +63,15 @@ def unrolled(stage: Stage, axis: Axis, count: int) -> tuple[Axis, list[Axis]]:
     rest, step = stage.split(axis, factor=count)
     stage.unroll(step)
     return rest, [step]
+
+
+def in_parts(stage: Stage, axis: Axis, parts: int, grain: int) -> tuple[Axis, Axis]:
+    """The loops over parts and within one. Each starts at a multiple of `grain`, as sectors do."""
+    if grain == 1:
+        return stage.split(axis, nparts=parts)
+    grains, inside = stage.split(axis, factor=grain)
+    part, grains = stage.split(grains, nparts=parts)
+    return part, stage.fuse(grains, inside)
 
 
 def over_cluster(
@@ -131,6 +141,19 @@ def join(group: Group, sites: dict[Member, Axis]) -> tuple[Stage, Axis]:
     return leader.stage, sites[leader]
 
 
+def share_loops(group: Group, sites: dict[Member, Axis]) -> None:
+    """Reductions in the same place go through their terms together, and so share loads."""
+    folding = [member for member in group.members if member.folds_inner]
+    if all(member in sites for member in folding) and len(folding) == len(group.members):
+        sites |= {member: member.stage.leaves[-1] for member in folding}
+        return
+    attached = [
+        m for m in folding if m not in sites and len(m.stage.leaves) == len(folding[0].stage.leaves)
+    ]
+    for member in attached[:-1]:
+        member.stage.compute_with(attached[-1].stage, attached[-1].stage.leaves[-1])
+
+
 def cached(flow: Dataflow, tensor: Tensor, scope: str, members: Sequence[Member]) -> Stage:
     """A copy of `tensor` for these members."""
     readers = flow.readers_within(tensor, [member.node for member in members])
@@ -138,34 +161,41 @@ def cached(flow: Dataflow, tensor: Tensor, scope: str, members: Sequence[Member]
     return s[s.cache_read(tensor, scope, readers)]
 
 
+def own_points(group: Group, shapes: Shapes) -> dict[Tensor, tuple[Expr, ...]]:
+    """The inputs whose whole rows members read at their own point, with those subscripts."""
+    produced = {store.buffer for node in group.nodes for store in node.stores}
+    frame, found = {axis.index for axis in group.frame}, {}
+    for tensor, accesses in group.accesses.items():
+        own = next((at for at in accesses if frame <= set(at) and len(at) == len(frame)), None)
+        if own is None or tensor in produced or not isinstance(tensor, Tensor):
+            continue
+        if all(
+            shapes.analyzer.equal(tensor.extents[own.index(axis.index)], axis.extent)
+            and axis.start.variables == frozenset()
+            and shapes.value(axis.start) == 0
+            for axis in group.seed.inner
+        ):
+            found[tensor] = own
+    return found
+
+
 def register_copies(
     group: Group, flow: Dataflow, members: list[Member]
 ) -> list[tuple[Stage, list[Axis], list[Axis]]]:
     """Of each input that several members read at their own point; with its row and inner axes."""
-    produced = {store.buffer for node in group.nodes for store in node.stores}
-    frame, inner = {a.index for a in group.frame}, [a.index for a in group.seed.inner]
     copies = []
-    for tensor, accesses in group.accesses.items():
-        own = next(
-            (each for each in accesses if frame <= set(each) and len(each) == len(frame)), None
-        )
+    for tensor, own in own_points(group, flow.shapes).items():
         readers = [
             member
             for member in members
             if {group.in_frame(member, x) for x in member.node.loads if x.buffer is tensor} == {own}
         ]
-        if own is None or tensor in produced or len(readers) < 2 or not isinstance(tensor, Tensor):
-            continue
-        whole = all(
-            flow.shapes.analyzer.equal(tensor.extents[own.index(axis.index)], axis.extent)
-            and axis.start.variables == frozenset()
-            and flow.shapes.value(axis.start) == 0
-            for axis in group.seed.inner
-        )
-        if whole:
+        if len(readers) > 1:
             copy = cached(flow, tensor, "local", readers)
-            axes = [copy.spatial_axes[own.index(index)] for index in inner]
-            arrange(copy, [*(a for a in copy.spatial_axes if a not in set(axes)), *axes])
-            rows = [copy.spatial_axes[own.index(axis.index)] for axis in group.seed.rows]
-            copies.append((copy, rows, axes))
+            rows, inner = (
+                [copy.spatial_axes[own.index(axis.index)] for axis in axes]
+                for axes in (group.seed.rows, group.seed.inner)
+            )
+            arrange(copy, [*(a for a in copy.spatial_axes if a not in set(inner)), *inner])
+            copies.append((copy, rows, inner))
     return copies

@@ -82,7 +82,12 @@ class Gpu(Device):
             count = call("cuGreenCtxGetDevResource", green, kind).sm.smCount
             largest = min(1 << count.bit_length() - 1, PORTABLE_CLUSTER_BLOCKS)
         largest = self._largest_clusters.get(count, largest)
-        return Partition(count, self._shared_bytes, largest, is_whole=green is None)
+        return Partition(count, self._shared_bytes, largest, green is None, self._memory_share)
+
+    @cached_property
+    def _memory_share(self) -> float | None:
+        memory = self.memory_system
+        return None if memory is None else memory.bytes_per_second / self.multiprocessors
 
     @cached_property
     def model(self) -> str:

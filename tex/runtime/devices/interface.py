@@ -47,6 +47,8 @@ class Partition(NamedTuple):
     shared_bytes: int = sys.maxsize
     cluster_blocks: int = sys.maxsize
     is_whole: bool = True
+    # The peak rate of the device's memory over its number of multiprocessors, in bytes a second.
+    memory_share: float | None = None
 
     def limits_for(self, target: Target) -> Limits:
         """Those of an architecture, where this partition's are no lower."""
