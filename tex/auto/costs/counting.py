@@ -275,7 +275,7 @@ class _Count:
         # Some of the blocks that need the same part run at the same time, unless all others run
         # between them.
         slowest = takewhile(lambda axis: axis not in set(moving), sweep.order if moving else ())
-        apart = math.prod(shapes.count([a]) / self._block(sweep).get(a, 1) for a in slowest)
+        apart = math.prod(shapes.count([a]) / (self._block(sweep).get(a) or 1) for a in slowest)
         passes = math.sqrt(fetched / max(min(touched, most), 1) * max(apart, 1))
         self._fetched[tensor] = max(self._fetched.get(tensor, 0), fetched * sweep.repeats)
         self._passes[tensor] = max(self._passes.get(tensor, 1), passes)
