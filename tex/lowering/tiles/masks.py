@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Iterator
+from collections.abc import Iterable, Iterator, Set
 from dataclasses import dataclass, replace
 from itertools import groupby, takewhile
 
@@ -15,6 +15,7 @@ from tex.ir.expr import (
     TRUE,
     ZERO,
     Buffer,
+    Call,
     Const,
     Expr,
     Load,
@@ -23,6 +24,7 @@ from tex.ir.expr import (
     all_of,
     cast,
     conjuncts,
+    is_lazy,
     select,
 )
 from tex.ir.function import LoopFunction
@@ -34,20 +36,22 @@ from tex.ir.visit import (
     loads_in,
     map_expressions,
     post_order,
-    replace_loads,
     rewrite,
     substitute,
     walk,
+    written_buffers,
 )
+from tex.lowering.passes.shared_indices import may_trap
 from tex.lowering.scopes import ScopedRewriter, analyzer_for, map_kernels
-from tex.tensor.subscripts import in_range
+from tex.lowering.tiles.mask_data import MaskData, is_dense, read_ahead
 
 
 def separate_masked_tiles(function: LoopFunction) -> LoopFunction:
     def in_kernel(body: Body) -> Body:
         if not list(evaluated_calls(body, MATRIX_INTRINSICS)):
             return body
-        return _Separator().body(body, analyzer_for(function.signature))
+        separator = _Separator(written_buffers(body))
+        return separator.body(body, analyzer_for(function.signature))
 
     return replace(function, body=map_kernels(function.body, in_kernel))
 
@@ -55,16 +59,25 @@ def separate_masked_tiles(function: LoopFunction) -> LoopFunction:
 class _Separator(ScopedRewriter):
     """Works on each run of statements that only compute in registers."""
 
+    def __init__(self, written: Set[Buffer]) -> None:
+        self._written = written
+        self._data: MaskData | None = None
+        self._starts_anew = False
+
     def body(self, body: Body, analyzer: Analyzer) -> Body:
-        runs = groupby(_with_waits_outside(body), _is_in_registers)
-        marked: list[Stmt] = []
-        for is_plain, run in runs:
-            marked += [_Run(tuple(run))] if is_plain else run
-        return super().body(tuple(marked), analyzer)
+        outer, starts_anew, marked = self._data, self._starts_anew, list[Stmt]()
+        self._data = data = MaskData(body, self._written, analyzer) if starts_anew else outer
+        for is_plain, run in groupby(_with_waits_outside(body), _is_in_registers):
+            statements = tuple(run)
+            marked += [_Run(statements)] if is_plain else statements
+        body = super().body(tuple(marked), analyzer)
+        self._data, self._starts_anew = outer, starts_anew
+        return (*data.statements, *body) if data and starts_anew else body
 
     def statement(self, stmt: Stmt, analyzer: Analyzer) -> Iterable[Stmt]:
         if isinstance(stmt, _Run):
-            return _separated(stmt.statements, analyzer)
+            return _separated(stmt.statements, self._data, analyzer)
+        self._starts_anew = not isinstance(stmt, Produce)
         return super().statement(stmt, analyzer)
 
 
@@ -96,7 +109,7 @@ def _is_in_registers(stmt: Stmt) -> bool:
     return all(map(is_plain, walk((stmt,))))
 
 
-def _separated(run: Body, analyzer: Analyzer) -> Body:
+def _separated(run: Body, data: MaskData | None, analyzer: Analyzer) -> Body:
     found = [dict(_tests(stmt, analyzer, {THREAD_INDICES[0]})) for stmt in run]
     if not (masked := [number for number, tests in enumerate(found) if tests]):
         return run
@@ -107,6 +120,8 @@ def _separated(run: Body, analyzer: Analyzer) -> Body:
     known: dict[Expr, Expr] = dict.fromkeys(tests, TRUE)
     whole = map_expressions(edge, lambda expr: rewrite(expr, lambda node: node, done=known))
     test = all_of(dict.fromkeys(part for each in tests.values() for part in conjuncts(each)))
+    if data is not None:
+        test, edge = data.branch(test, edge)
     return (*run[:first], *allocations, If(test, whole, _cheaper(edge, analyzer)), *run[end:])
 
 
@@ -138,19 +153,22 @@ def _cheaper(edge: Body, analyzer: Analyzer) -> Body:
 
     nodes = post_order(expr for stmt in walk(edge) for expr in expressions_of(stmt))
     steady = [e for e in nodes if e.dtype == BOOL and not e.pure and is_steady(e, inner)]
-    steady = [each for each in steady if all(map(_is_dense, loads_in([each])))]
+    steady = [each for each in steady if all(map(is_dense, loads_in([each])))]
     parts = {part for each in steady for part in each.args}
     flags = {each: Var("holds", BOOL) for each in steady if each not in parts}
     body = map_expressions(edge, lambda expr: rewrite(expr, cheaper, done=dict(flags)))
     return (
         *(Let(var, limit) for limit, var in limits.items()),
-        *(Let(var, _read_ahead(test, analyzer)) for test, var in flags.items()),
-        *_MaskReader().body(body, analyzer),
+        *(Let(var, read_ahead(test, analyzer)) for test, var in flags.items()),
+        *_Unbrancher().body(body, analyzer),
     )
 
 
-class _MaskReader(ScopedRewriter):
-    """Reads the data of a mask ahead of its choice. The elements then share those reads."""
+class _Unbrancher(ScopedRewriter):
+    """Reads the data of a mask, and computes what it keeps, ahead of its choice.
+
+    The elements then share those reads, and none has a branch of its own.
+    """
 
     def statement(self, stmt: Stmt, analyzer: Analyzer) -> Iterable[Stmt]:
         if not isinstance(stmt, Store):
@@ -158,27 +176,32 @@ class _MaskReader(ScopedRewriter):
         nodes = post_order([stmt.value])
         masks = (e.args[0] for e in nodes if isinstance(e, Op) and e.name == "select")
         loads = (x for x in loads_in(masks) if x.buffer.scope != "local" and not is_float(x.dtype))
-        plain = (x for x in loads if x.args[0].pure and _is_dense(x))
+        plain = (x for x in loads if x.args[0].pure and is_dense(x))
         names: dict[Expr, Var] = {x: Var(f"{x.buffer.name}_value", x.dtype) for x in plain}
-        reads = (Let(var, _read_ahead(load, analyzer)) for load, var in names.items())
-        return [*reads, replace(stmt, value=rewrite(stmt.value, lambda e: e, done=dict(names)))]
+        lets = [Let(var, read_ahead(load, analyzer)) for load, var in names.items()]
+
+        def unbranched(node: Expr) -> Expr:
+            match node:
+                case Op("select", (test, kept, Const() as other)) if _is_held(kept):
+                    known: dict[Expr, Expr] = dict.fromkeys(conjuncts(test), TRUE)
+                    kept = rewrite(kept, lambda e: e, done=known)
+                    lets.append(Let(Var("kept", kept.dtype), kept))
+                    return select(test, lets[-1].var, other)
+            return node
+
+        value = rewrite(stmt.value, lambda e: e, done=dict(names))
+        choices = (e for e in post_order([value], lambda e: not is_lazy(e)) if is_lazy(e))
+        value = rewrite(value, lambda e: e, done={each: unbranched(each) for each in choices})
+        return [*lets, replace(stmt, value=value)]
 
 
-def _is_dense(load: Load) -> bool:
-    buffer = load.buffer
-    return buffer.element_strides == Buffer("", buffer.dtype, buffer.extents).element_strides
-
-
-def _read_ahead(value: Expr, analyzer: Analyzer) -> Expr:
-    """Without the guards around it, a read has to check its offset, unless it is in a tile."""
-
-    def checked(load: Load) -> Expr:
-        if load.buffer.scope == "shared":
-            return load
-        inside = analyzer.simplify(in_range(load.args[0], load.buffer.element_count))
-        return select(inside, load, Const(0, load.dtype))
-
-    return replace_loads(value, checked)
+def _is_held(value: Expr) -> bool:
+    """Whether it is arithmetic on floats that a thread or its block holds, which is always safe."""
+    nodes = list(post_order([value], lambda node: not isinstance(node, Load)))
+    loads = [each for each in nodes if isinstance(each, Load)]
+    are_held = all(x.buffer.scope != "global" and x.args[0].pure for x in loads)
+    is_safe = not any(isinstance(each, Call) or may_trap(each) for each in nodes)
+    return is_float(value.dtype) and isinstance(value, Op) and are_held and is_safe
 
 
 def _tests(stmt: Stmt, analyzer: Analyzer, inner: set[Var]) -> Iterator[tuple[Expr, Expr]]:

@@ -72,6 +72,9 @@ class _Masks:
                 return self.unless(formula, neutral)
             case _, True if value.dtype == "bool":
                 return value
+            case Op("select", (Op("isinf"), *choices)), _:
+                # No tile could be told by this test, which splitting a factor in halves brings.
+                return both("or", *choices)
             case Op("select", (test, first, second)), _:
                 chosen, other = (self.unless(each, neutral) for each in (first, second))
                 if chosen is other:
