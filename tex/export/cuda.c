@@ -29,6 +29,7 @@ enum {
   TEX_NON_PORTABLE_CLUSTER_SIZE_ALLOWED = 14,
   TEX_POINTER_MEMORY_TYPE = 2,
   TEX_CAPTURE_RELAXED = 2,
+  TEX_PROMOTED_TO_128_BYTES = 2,
   TEX_PROMOTED_TO_256_BYTES = 3,
   TEX_PORTABLE_AND_MAPPED = 3
 };
@@ -231,8 +232,11 @@ static inline tex_status tex_encode_map(void* target, const tex_map* map, const 
     extents[n] = is_empty ? 1 : map->extents[n];
     strides[n] = extents[n] > 1 ? map->strides[n] * map->element_bytes : 16;
   }
+  /* A tile tends to span a short row, so that to fetch ahead in it only doubles requests. */
+  const bool is_short = extents[0] * map->element_bytes <= 256;
+  const int promotion = is_short ? TEX_PROMOTED_TO_128_BYTES : TEX_PROMOTED_TO_256_BYTES;
   return TEX_CUDA(cuTensorMapEncodeTiled, target, map->type, map->rank, start, extents, strides + 1,
-                  map->box, steps, 0, map->swizzle, TEX_PROMOTED_TO_256_BYTES, 0);
+                  map->box, steps, 0, map->swizzle, promotion, 0);
 }
 
 /* The multiplier and the shift with which a kernel divides by `divisor`. */

@@ -16,7 +16,10 @@ from tex.runtime.devices.interface import MapLayout
 # The driver's unsigned type of each size in bytes. A copy needs to know no more of an element.
 DATA_TYPES = {1: 0, 2: 1, 4: 2, 8: 4}
 SWIZZLE_MODES = {width: mode for mode, width in enumerate((0, *SWIZZLE_BYTES))}
-_NOT_INTERLEAVED, _PROMOTED_TO_256_BYTES, _FILLED_WITH_ZEROS = 0, 3, 0
+_NOT_INTERLEAVED, _FILLED_WITH_ZEROS = 0, 0
+_PROMOTED_TO_128_BYTES, _PROMOTED_TO_256_BYTES = 2, 3
+# A tile tends to span a row of up to so many bytes. To fetch ahead in it only doubles requests.
+_SHORT_ROW_BYTES = 256
 
 
 @cache
@@ -37,6 +40,7 @@ def map_encoder(
         stand_in = _stand_in(described.is_stored) if layout.is_empty else None
     encode_tiled = driver_library().cuTensorMapEncodeTiled
     start = ctypes.c_void_p()
+    is_short = layout.extents[0] * size_in_bytes(described.buffer.dtype) <= _SHORT_ROW_BYTES
     arguments = (
         ctypes.c_void_p(target),
         DATA_TYPES[size_in_bytes(described.buffer.dtype)],
@@ -48,7 +52,7 @@ def map_encoder(
         (ctypes.c_uint32 * rank)(*[1] * rank),
         _NOT_INTERLEAVED,
         SWIZZLE_MODES[described.swizzle],
-        _PROMOTED_TO_256_BYTES,
+        _PROMOTED_TO_128_BYTES if is_short else _PROMOTED_TO_256_BYTES,
         _FILLED_WITH_ZEROS,
     )
 
