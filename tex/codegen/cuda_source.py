@@ -5,9 +5,11 @@ from __future__ import annotations
 from collections.abc import Collection, Mapping, Sequence
 
 from tex.codegen.emitter import IMPORTED_FILE, Emitter, Source, vector_bytes
+from tex.codegen.guarded_reads import with_bare_reads
 from tex.codegen.helpers import cuda_helpers
 from tex.codegen.intrinsics import CUDA_INTRINSICS
 from tex.codegen.packed_lanes import with_packed_lanes
+from tex.codegen.packed_pairs import with_packed_pairs
 from tex.codegen.preamble import Dialect
 from tex.codegen.syntax import Code
 from tex.codegen.thread_facts import with_thread_facts
@@ -15,10 +17,10 @@ from tex.codegen.tile_calls import TileWriter
 from tex.codegen.tile_instructions import MAP_DEFINITION, MAP_TYPE
 from tex.codegen.vector_steps import is_run, sole_statement
 from tex.ir.dtypes import size_in_bytes
-from tex.ir.expr import ZERO, Address, Buffer, Call, Expr, Load, Var, constant_of, product
+from tex.ir.expr import ZERO, Address, Buffer, Call, Const, Expr, Load, Var, constant_of, product
 from tex.ir.plan import Launch, LaunchPlan
 from tex.ir.stmt import Barrier, Evaluate, For, Stmt, VectorCopy
-from tex.ir.tile_operators import CHUNK_BYTES, TENSOR_MAP, TILE_OPERATORS
+from tex.ir.tile_operators import CHUNK_BYTES, TENSOR_MAP, TILE_OPERATORS, WARPGROUP_SIZE
 from tex.ir.visit import calls_in, loads_in, read_buffers, substitute, walk
 from tex.target import VECTOR_ATOMICS_CAPABILITY, Target
 
@@ -88,6 +90,7 @@ class _CudaEmitter(Emitter):
         super().__init__(dialect, index_bits, aliased)
         self._capability = target.capability
         self._most_threads = target.limits.threads
+        self._most_shared_bytes = target.limits.shared_bytes
         self._shared_offsets: Mapping[Buffer, Expr] = {}
         self._rereads_global_memory = False
         self._vector_bytes: dict[Buffer, int] = {}
@@ -100,15 +103,28 @@ class _CudaEmitter(Emitter):
             for buffer, size in _wide_accesses(stmt):
                 self._vector_bytes[buffer] = max(size, self._vector_bytes.get(buffer, 1))
         threads = constant_of(product(launch.block)) or self._most_threads
-        calls = {call.name for call in calls_in(launch.body)}
-        # Warps can trade registers only if the number that they start with is fixed.
-        blocks = "" if calls.isdisjoint(("shrink_registers", "grow_registers")) else ", 1"
+        count = self._resident_blocks(launch)
+        blocks = f", {count}" if count else ""
         bounds = f"__launch_bounds__({min(max(threads, 1), self._most_threads)}{blocks})"
         if launch.cluster != (1, 1, 1):
             bounds += f" __cluster_dims__{launch.cluster}"
         head = f'extern "C" __global__ void {bounds} {name}({self.parameter_list(launch)})'
-        self.block(head, with_packed_lanes(with_thread_facts(launch), self._capability))
+        body = with_packed_pairs(with_bare_reads(with_thread_facts(launch)))
+        self.block(head, with_packed_lanes(body, self._capability))
         return name
+
+    def _resident_blocks(self, launch: Launch) -> int:
+        """How many share a multiprocessor's registers, or 0 if the compiler may choose."""
+        calls = {call.name for call in calls_in(launch.body)}
+        # Warps can trade registers only if the number that they start with is fixed.
+        if not calls.isdisjoint(("shrink_registers", "grow_registers")):
+            return 1
+        # The compiler does not see how many rings fit in shared memory.
+        is_full = 2 * (constant_of(launch.shared_bytes) or 0) > self._most_shared_bytes
+        if is_full:
+            return int("mma" in calls)
+        has_one_consumer = launch.block[:2] == (Const(WARPGROUP_SIZE), Const(2))
+        return 2 * (has_one_consumer and {"wgmma_rs", "tma_load"} <= calls)
 
     def parameter_type(self, launch: Launch, parameter: Var | Buffer) -> str:
         if parameter.dtype != TENSOR_MAP:

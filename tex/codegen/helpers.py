@@ -14,6 +14,7 @@ from collections.abc import Mapping
 from tex.codegen.conversions import PORTABLE_CONVERSIONS, cuda_conversions
 from tex.codegen.math.functions import MATH_FUNCTIONS
 from tex.codegen.packed_lanes import LANE_HELPERS
+from tex.codegen.packed_pairs import PAIR_HELPERS
 
 # Keyed by an operator and its operands: one type, or "signed", "unsigned", "integer", "float"
 # or "any". The narrowest key that fits is used.
@@ -205,4 +206,5 @@ _CUDA_FROM_SM_80: Helpers = {
 def cuda_helpers(capability: int) -> Helpers:
     """The helpers for a GPU of this compute capability."""
     newer = _CUDA_FROM_SM_80 if capability >= 80 else {}
-    return {**PORTABLE, **_CUDA, **newer, **cuda_conversions(capability), **LANE_HELPERS}
+    packed = LANE_HELPERS | PAIR_HELPERS
+    return {**PORTABLE, **_CUDA, **newer, **cuda_conversions(capability), **packed}

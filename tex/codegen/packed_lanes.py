@@ -66,6 +66,7 @@ LANE_PARAMETERS = {
     "lane_field": ("const $T*", "int", "unsigned", "unsigned"),
     "widen_lane": ("const $T*", "int"),
     "round_pair": ("$T*", "float", "float"),
+    "store_pair": ("$T*", "unsigned"),
 }
 
 
