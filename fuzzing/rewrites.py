@@ -23,6 +23,7 @@ PROGRAMS = {
     "absorb": "S[i, j] = cumsum[j](A[i, j])\n    Y[i, j] = max(S[i, j], 0) * x[j]",
     "box_range": "Y[i, j < N] = sum[n < j + 1](A[i, n] * x[j])",
     "classify_tiles": _SOFTMAX,
+    "distribute": "Y[i, k] = sum[j]((i32(A[i, j]) - bin[i]) * (i32(B[j, k]) + 3))",
     "extend_edges": "T[j] = x[j] * 2\n    Y[j < N] = T[max(j - 1, 0)] + T[min(j + 2, N - 1)]",
     "factor_out": _PRODUCT,
     "flatten_terms": _WINDOW,

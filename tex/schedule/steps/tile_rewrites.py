@@ -18,7 +18,7 @@ from tex.tensor.axis import Axis
 from tex.tensor.operations import ComputeOp
 from tex.tensor.tensor import Tensor
 from tex.transforms.statements import Rewritten, Statement
-from tex.transforms.tiles import bands, grouped_terms, groups, term_axes
+from tex.transforms.tiles import bands, grouped_terms, groups, term_axes, zero_points
 from tex.transforms.tiles.exponentials import with_shared_exponentials
 from tex.transforms.tiles.factors import Normalizer
 from tex.transforms.tiles.new_stages import NewStages
@@ -101,12 +101,32 @@ class TileRewriteSteps(RewriteSteps):
         return op.outputs[0]
 
     @primitive
-    def flatten_terms(self, tensor: StageKey) -> None:
-        """Gives a reduction one reduce axis in place of several.
+    def flatten_terms(self, tensor: StageKey, axes: Sequence[Axis] = (), multiple: int = 1) -> None:
+        """Gives a reduction one reduce axis in place of these `axes`, or else of all.
+
+        Its length is rounded up to a `multiple`, and a condition leaves the surplus out.
 
         sum[r < 3, s < 3](W[r, s])   ->   sum[term < 9](W[term // 3, term % 3])
         """
-        self._rewrite_tiles("flatten_terms", tensor, term_axes.flattened)
+        stage = self[tensor]
+        if not isinstance(axes, Sequence) or type(multiple) is not int or multiple < 1:
+            reason = "give a list of its reduce axes, and a whole number above 0"
+            raise stage.refusal("flatten_terms", reason)
+        for axis in axes:
+            stage.leaf_position("flatten_terms", axis)
+            if axis.kind != "reduce":
+                raise stage.refusal("flatten_terms", f"{axis.name} is no reduce axis")
+        self._rewrite_tiles(
+            "flatten_terms", tensor, partial(term_axes.flattened, chosen=axes, multiple=multiple)
+        )
+
+    @primitive
+    def distribute(self, tensor: StageKey) -> None:
+        """Takes the zero points out of a sum of integer products, which becomes the stage `Y.sum`.
+
+        sum[k]((X[k] - z) * W[k])   ->   sum[k](X[k] * W[k]) - z * sum[k](W[k])
+        """
+        self._rewrite_tiles("distribute", tensor, zero_points.distributed)
 
     @primitive
     def sum_in_blocks(self, tensor: StageKey, axis: Axis, length: int) -> None:

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from tex.arith.tile_conditions import somewhere
-from tex.ir.dtypes import HALVES
+from tex.ir.dtypes import FLOAT8S, HALVES
 from tex.ir.expr import (
     TRUE,
     Const,
@@ -179,7 +179,8 @@ class Normalizer:
         is_read = somewhere(outside, analyzer, others)
         safe = with_safe_reads(value, analyzer.assuming(guard), inside=is_read)
         guard = with_safe_reads(guard, analyzer, inside=is_read)
-        if isinstance(safe, Op) and safe.name == "cast" and safe.args[0].dtype == "float32":
+        source = safe.args[0].dtype if isinstance(safe, Op) and safe.name == "cast" else None
+        if source in ("float32", "int8", "uint8", *FLOAT8S):
             return cast(select(guard, safe.args[0], 0), safe.dtype)
         return select(guard, safe, 0)
 

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from dataclasses import replace
 from functools import reduce
 
@@ -41,16 +41,23 @@ def _scaled(value: Expr, factors: Factors) -> Expr:
     return reduce(lambda found, scale: apply(scale[0], found, scale[1]), factors.scales, value)
 
 
-def flattened(statement: Statement) -> Rewritten:
-    """One reduce axis runs through all terms."""
+def flattened(statement: Statement, chosen: Sequence[Axis], multiple: int) -> Rewritten:
+    """One last reduce axis runs through the `chosen` ones, or else through all."""
     whole = boxed(statement)
-    axes = whole.reduction.axes
-    flat = Axis(LoopVar("term"), product(axis.extent for axis in axes), "reduce")
+    indices = {axis.index for axis in chosen or whole.reduction.axes}
+    axes = [axis for axis in whole.reduction.axes if axis.index in indices]
+    kept = [axis for axis in whole.reduction.axes if axis.index not in indices]
+    count = product(axis.extent for axis in axes)
+    flat = Axis(LoopVar("term"), ceil_div(count, multiple) * multiple, "reduce")
     at: dict[Var, Expr] = {}
     for number, axis in enumerate(axes):
         digit = flat.index // product(each.extent for each in axes[number + 1 :])
         at[axis.index] = digit % axis.extent if number else digit
-    reduction = replace(whole.reduction.mapped(lambda expr: substitute(expr, at)), axes=(flat,))
+    reduction = replace(
+        whole.reduction.mapped(lambda expr: substitute(expr, at)), axes=(*kept, flat)
+    )
+    if multiple > 1:
+        reduction = replace(reduction, condition=all_of([flat.index < count, reduction.condition]))
     return [statement.redefined(whole.formulas, reduction)]
 
 
