@@ -25,23 +25,24 @@ def random_attention(text: Text) -> Sample:
 
     text.data("Q", dtype, at("B", "H", "M", "D"))
     head, is_paged = "h // (H // G)", rng.random() < 0.1
+    cached = rng.choice((dtype,) * 4 + ("i8", "f8e4m3"))
     if is_paged:
         sizes |= {"L": -(-sizes["N"] // _PAGE), "R": 5}
         sizes["N"] = sizes["L"] * _PAGE
-        text.data("K", dtype, f"R, {_PAGE}, G, D")
-        text.data("V", dtype, f"R, {_PAGE}, G, W")
+        text.data("K", cached, f"R, {_PAGE}, G, D")
+        text.data("V", cached, f"R, {_PAGE}, G, W")
         text.indices("page", "B, L", sizes["R"] - 1)
         key = f"page[b, j // {_PAGE}], j % {_PAGE}, {head}, d"
     else:
-        text.data("K", dtype, at("B", "G", "N", "D"))
-        text.data("V", dtype, at("B", "G", "N", "W"))
+        text.data("K", cached, at("B", "G", "N", "D"))
+        text.data("V", cached, at("B", "G", "N", "W"))
         key = at("b", head, "j", "d")
     keys = f"L * {_PAGE}" if is_paged else "N"
-    dot = f"f32(sum[d](Q[{at('b', 'h', 'i', 'd')}] * K[{key}]))"
+    dot = f"f32(sum[d](Q[{at('b', 'h', 'i', 'd')}] * {dtype}(K[{key}])))"
     score = _score(text, dot, has_keys=not is_paged)
     mask = _mask(text, keys, has_keys=not is_paged)
     over = _masked(text, score, mask, keys)
-    outputs = _softmax(text, dtype, over, f"O[{at('b', 'h', 'i', 'd')}]", f"V[{key}]")
+    outputs = _softmax(text, dtype, over, f"O[{at('b', 'h', 'i', 'd')}]", f"{dtype}(V[{key}])")
     return text.sample(*outputs)
 
 

@@ -77,6 +77,23 @@ def _narrow(text: Text) -> str:
     return f"Y[m, n] = bf16(f32(sum[k]({term})) * scale[n])"
 
 
+def _zero_points(text: Text) -> str:
+    _matrices(text, "u8", "i8")
+    text.data("first", "i32", "M", 0, 200)
+    text.data("second", "i8", "N")
+    right = text.rng.choice(("W[n, k]", "(i32(W[n, k]) + second[n])"))
+    return f"Y[m, n] = sum[k]((i32(X[m, k]) - first[m]) * {right}) + second[n]"
+
+
+def _adapted(text: Text) -> str:
+    """With a second product of low rank."""
+    dtype = _matrices(text)
+    text.sizes["R"] = text.rng.choice((8, 16, 24, 32))
+    text.data("D", dtype, "M, R")
+    text.data("U", dtype, "N, R")
+    return f"Y[m, n] = {dtype}(f32(sum[k](X[m, k] * W[n, k])) + 2 * f32(sum[r](D[m, r] * U[n, r])))"
+
+
 def _scaled_blocks(text: Text) -> str:
     length, count = text.rng.choice((32, 128)), text.rng.randint(1, 3)
     text.sizes |= {"M": text.length(), "N": text.length(), "K": length * count, "G": count}
@@ -87,18 +104,31 @@ def _scaled_blocks(text: Text) -> str:
     return f"Y[m, n] = bf16(sum[k]({left} * {right}))"
 
 
-def _four_bits(text: Text) -> str:
-    rng, dtype = text.rng, text.rng.choice(("bf16", "f16"))
-    count = rng.choice((2, 4, 16) if text.large else (2, 4))
-    text.sizes |= {"M": rng.choice((1, 3, 16, 40)), "N": rng.choice((192, 256, 264))}
-    text.sizes |= {"K": 64 * count, "H": 32 * count, "G": count}
+def _quantized(text: Text) -> str:
+    """Weights of a few bits, along either dimension, with scales and maybe offsets or a table."""
+    rng, sizes, dtype = text.rng, text.sizes, text.rng.choice(("bf16", "f16"))
+    word, bits, count = rng.choice((("u8", 4, 2), ("u8", 4, 2), ("u8", 2, 4), ("i32", 4, 8)))
+    length, terms = rng.choice((32, 64, 128)), rng.choice((128, 256, 512, 2048)[: 3 + text.large])
+    sizes |= {"M": rng.choice((1, 3, 16, 24, 40)), "N": rng.choice((136, 192, 256, 264))}
+    sizes |= {"K": terms, "H": terms // count, "G": terms // length}
+    order = rng.choice(("{0}, {1}", "{0}, {1}", "{1}, {0}")).format
     text.data("X", dtype, "M, K")
-    text.data("W", "u8", "N, H", 0, 255)
-    text.data("scale", dtype, "N, G", 1, 3)
-    text.lines += [
-        "level[n, k < K] = f32(W[n, k // 2] >> 4 * (k % 2) & 15) - 8",
-        f"weight[n, k] = {dtype}(level[n, k] * scale[n, k // 64] / 4)",
-    ]
+    text.data("W", word, order("N", "H"), 0, 255 if word == "u8" else 2**31 - 1)
+    text.data("scale", dtype, order("N", "G"), 1, 3)
+    place = rng.choice((f"k % {count}", f"{count - 1} - k % {count}"))
+    field = f"W[{order('n', f'k // {count}')}] >> {bits} * ({place}) & {2**bits - 1}"
+    group, kind = order("n", f"k // {length}"), rng.choice(("centred", "offset", "zero", "table"))
+    weight = f"(f32({field}) - {2**bits // 2}) * scale[{group}]"
+    if kind == "offset":
+        text.data("offset", dtype, order("N", "G"))
+        weight += f" + offset[{group}]"
+    elif kind == "zero":
+        text.data("zero", "u8", order("N", "G"), 0, 2**bits - 1)
+        weight = f"(f32({field}) - f32(zero[{group}])) * scale[{group}]"
+    elif kind == "table":
+        text.data("code", "f32", str(2**bits))
+        weight = f"code[{field}] * scale[{group}]"
+    text.lines.append(f"weight[n, k < K] = {dtype}({weight})")
     return "Y[m, n] = sum[k](X[m, k] * weight[n, k])"
 
 
@@ -155,8 +185,10 @@ _KINDS = {
     _reduced: 2,
     _chained: 1,
     _narrow: 3,
+    _zero_points: 1,
+    _adapted: 1,
     _scaled_blocks: 1,
-    _four_bits: 1,
+    _quantized: 3,
     _experts: 2,
     _convolution: 5,
 }

@@ -1,5 +1,6 @@
 """Products with work on either side, in narrow types, in groups, and as convolutions."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
@@ -161,3 +162,89 @@ def test_two_bit_weights(target):
     arguments = drawn(fn, {"M": 4, "N": 136, "K": 256, "L": 64})
     assert strategies(fn, arguments, target) == ["tensor cores"]
     check(fn, arguments, target)
+
+
+QUANTIZED = {
+    "offsets": (
+        "W: u8[N, K // 2], s: bf16[N, K // 64], t: bf16[N, K // 64]",
+        "(f32(W[n, k // 2] >> 4 * (k % 2) & 15) - 8) * s[n, k // 64] + t[n, k // 64]",
+    ),
+    "zero points, with the first field on top": (
+        "W: u8[N, K // 2], s: bf16[N, K // 32], z: u8[N, K // 32]",
+        "(f32(W[n, k // 2] >> 4 * (1 - k % 2) & 15) - z[n, k // 32]) * s[n, k // 32]",
+    ),
+    "words along the columns": (
+        "W: i32[K // 8, N], s: bf16[K // 128, N]",
+        "f32((W[k // 8, n] >> 4 * (k % 8) & 15) - 8) * s[k // 128, n]",
+    ),
+    "a table": (
+        "W: u8[N, K // 2], s: f32[N, K // 64], code: f32[16]",
+        "code[W[n, k // 2] >> 4 * (k % 2) & 15] * s[n, k // 64]",
+    ),
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", QUANTIZED)
+def test_weights_are_decoded_exactly(name, target):
+    parameters, weight = QUANTIZED[name]
+    body = f"Y[m, n] = sum[k < K](X[m, k] * bf16({weight}))"
+    fn = tex.parse(f"def f(X: bf16[M, K], {parameters}) -> Y {{ {body} }}")
+    picking = np.eye(512, dtype=ml_dtypes.bfloat16)[::47].copy()
+    arguments = drawn(fn, {"M": 11, "N": 136, "K": 512}, X=picking)
+    assert 's.cache_read("s", "shared"' in tex.auto_schedule(fn, *arguments, target=target).script()
+    check(fn, arguments, target, tolerance=0)
+
+
+def test_small_whole_numbers_are_decoded_in_pairs():
+    parameters, weight = QUANTIZED["offsets"]
+    body = f"Y[m, n] = sum[k < K](X[m, k] * bf16({weight}))"
+    fn = tex.parse(f"def f(X: bf16[M, K], {parameters}) -> Y {{ {body} }}")
+    examples = outlines(fn, {"M": 8, "N": 8192, "K": 256})
+    assert "fma.rn.bf16x2" in fn.build_for(*examples, target="cuda -arch=sm_90a").get_source()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("side", [8, 12])
+def test_planes_leave_in_runs_whatever_the_batch(side, target):
+    fn = tex.parse("""def f(X: bf16[B, C, H, H], F: bf16[O, C, 2, 2]) -> Y {
+        Y[b, o, y < H - 1, x < H - 1] = sum[c, r, s](X[b, c, y + r, x + s] * F[o, c, r, s])
+    }""")
+    large = outlines(fn, {"B": 128, "C": 64, "H": side + 1, "O": 64})
+    assert 's["Y"].split(x, ' in tex.auto_schedule(fn, *large, target=target).script()
+    check(fn, drawn(fn, {"B": 2, "C": 16, "H": side + 1, "O": 40}), target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_windows_of_few_channels_are_stored_for_one_direction_only(target):
+    fn = tex.parse("""def f(X: bf16[B, H, H, 3], F: bf16[O, 7, 7, 3]) -> Y {
+        Y[b, y < H - 6, x < H - 6, o] = sum[r, s, c](X[b, y + r, x + s, c] * F[o, r, s, c])
+    }""")
+    plan = fn.plan(*outlines(fn, {"B": 64, "H": 70, "O": 64}), target="cuda -arch=sm_90a")
+    assert plan.workspace_bytes < 64 * 70 * 70 * 64
+    check(fn, drawn(fn, {"B": 1, "H": 14, "O": 16}), target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_low_rank_product_joins_the_epilogue(target):
+    fn = tex.parse("""def f(X: bf16[M, K], W: bf16[N, K], D: bf16[M, R], U: bf16[N, R]) -> Y {
+        Y[m, n] = bf16(f32(sum[k](X[m, k] * W[n, k])) + 2 * f32(sum[r](D[m, r] * U[n, r])))
+    }""")
+    assert strategies(fn, outlines(fn, LARGE | {"R": 16})) == ["tensor cores"]
+    check(fn, drawn(fn, SMALL | {"N": 136, "R": 16}), target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_zero_points_leave_an_integer_product(target):
+    fn = tex.parse("""def f(X: u8[M, K], W: i8[N, K], z: i32[M], t: i8[N]) -> Y {
+        Y[m, n] = sum[k]((i32(X[m, k]) - z[m]) * (i32(W[n, k]) + t[n]))
+    }""")
+    assert "tensor cores" in strategies(fn, outlines(fn, LARGE))
+    wrapping = np.int32(np.arange(24) * 2**26)
+    check(fn, drawn(fn, SMALL, z=wrapping), target, tolerance=0)
+
+
+def test_a_sum_of_floats_is_not_distributed():
+    fn = tex.parse("def f(X: f32[K], z: f32) -> Y { Y = sum[k]((X[k] - z) * X[k]) }")
+    with pytest.raises(tex.ScheduleError, match="no sum of integers"):
+        tex.te.create_schedule(fn).distribute("Y")

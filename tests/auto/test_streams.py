@@ -293,3 +293,44 @@ def test_a_vector_that_both_rows_and_columns_read(target):
     arguments = drawn(fn, SMALL | {"N": 24, "D": 16, "W": 16})
     assert ".hoisted0" in tex.auto_schedule(fn, *arguments, target=target).script()
     check(fn, arguments, target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_few_rows_among_many_documents(target):
+    fn = masked("of_query[i] == of_key[j] and j != i", ", of_query: i32[M], of_key: i32[N]")
+    documents = np.repeat(np.int32([0, 1, 2]), [600, 300, 131])
+    sizes = SMALL | {"B": 132 * (target == "cuda") + 1, "H": 1, "M": 9, "N": 1031, "D": 16, "W": 16}
+    check_stream(fn, sizes, target, of_query=np.int32([1] * 9), of_key=documents)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", ["i8", "f8e4m3"])
+def test_a_cache_of_bytes_is_widened_tile_by_tile(dtype, target):
+    fn = tex.parse(f"""
+    def f(Q: bf16[B, H, D], K: {dtype}[B, G, N, D], V: {dtype}[B, G, N, D], s: f32[B, N]) -> O {{
+        S[b, h, j] = f32(sum[d](Q[b, h, d] * bf16(K[b, h // (H // G), j, d]))) * s[b, j] / 100
+        E[b, h, j] = exp(S[b, h, j] - max[k](S[b, h, k]))
+        O[b, h, d] = sum[j](bf16(E[b, h, j] / sum[k](E[b, h, k])) * bf16(V[b, h // (H // G), j, d]))
+    }}""")
+    assert strategies(fn, outlines(fn, LARGE | {"B": 32})) == [STREAM]
+    check_stream(fn, SMALL | {"H": 8, "N": 100, "D": 16}, target)
+
+
+def test_the_plan_says_that_a_finite_mask_skips_nothing():
+    plan = attention("dot[b, h, i, j] if j <= i else -1e9").plan
+    notes = plan(*outlines(attention(), LARGE), target="cuda -arch=sm_90a").notes
+    assert any("with -inf they would be skipped" in note for note in notes)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("dtype", ["bf16", "f8e4m3"])
+def test_blocks_share_the_pages_of_a_long_sequence_without_a_copy(dtype, target):
+    fn = tex.parse(f"""
+    def f(Q: bf16[H, D], K: {dtype}[P, 16, D], V: {dtype}[P, 16, D], page: i32[L]) -> O {{
+        S[h, j < 16 * L] = f32(sum[d](Q[h, d] * bf16(K[page[j // 16], j % 16, d]))) / 8
+        E[h, j] = exp(S[h, j] - max[k](S[h, k]))
+        O[h, d] = sum[j](bf16(E[h, j] / sum[k](E[h, k])) * bf16(V[page[j // 16], j % 16, d]))
+    }}""")
+    large = outlines(fn, {"H": 8, "D": 128, "P": 4096, "L": 4001})
+    assert fn.plan(*large, target="cuda -arch=sm_90a").workspace_bytes < 2**20
+    check_stream(fn, {"H": 4, "D": 16, "P": 7, "L": 65}, target, page=np.int32(np.arange(65) % 7))

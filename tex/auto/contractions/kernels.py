@@ -30,7 +30,7 @@ from tex.auto.contractions.tilings import (
     parted_axis,
 )
 from tex.auto.contractions.warp_tiles import MMA, schedule_warp_tiles
-from tex.auto.contractions.warpgroup_tiles import WGMMA, schedule_warpgroup_tiles
+from tex.auto.contractions.warpgroup_tiles import DECODING, WGMMA, schedule_warpgroup_tiles
 from tex.auto.costs.counting import tensor_bytes
 from tex.auto.costs.instructions import instructions_in
 from tex.auto.costs.machine import Work, machine_for
@@ -40,10 +40,9 @@ from tex.auto.facts.shapes import Shapes, power_at_least
 from tex.auto.planning.candidates import Candidate
 from tex.auto.strategies.offers import folding_parts
 from tex.auto.strategies.steps import partial_results, written_to
-from tex.ir.dtypes import size_in_bytes
+from tex.ir.dtypes import HALVES, size_in_bytes
 from tex.ir.expr import Buffer, Load, Var
 from tex.ir.tile_operators import TILE_OPERATORS
-from tex.ir.tiles.layouts import SQUARE
 from tex.ir.visit import loads_in
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
@@ -59,6 +58,9 @@ _ALTERNATING_TILE = 128
 # Nothing hides the time that an epilogue takes to read a whole tile from memory.
 _AWAITED_BYTES_A_CYCLE = 8
 _PADDED_GROUPS = 1.2
+_MOST_LATE_TERMS = 32
+# So many results of 16 bits fill a sector of memory.
+_SHORTEST_RUN = 16
 
 
 def offer_contractions(flow: Dataflow) -> Iterator[Candidate]:
@@ -147,29 +149,44 @@ def _engine(
         widest = max(size_in_bytes(tensor.dtype) for tensor in (*operands, *product.stage.tensors))
         return register_engine(widest), schedule_register_tiles
     is_hopper = fits_tma(s, operands, shapes) and TILE_OPERATORS["wgmma"].runs_on(shapes.target)
-    engine = (WGMMA if is_hopper else MMA).for_type(
-        size_in_bytes(product.kind.dtype), len(members.products)
-    )
+    count = len(members.products) - (is_hopper and _ends_late(members, shapes))
+    engine = (WGMMA if is_hopper else MMA).for_type(size_in_bytes(product.kind.dtype), count)
+    if members.decodes:
+        engine = DECODING if is_hopper else engine.decoding()
     heights, widths = {h for h, _ in engine.rates}, {w for _, w in engine.rates}
     if members.total is not None:
         # A block's sums need registers beside the totals.
         widths = {width for width in widths if width <= (128 if is_hopper else 64)}
         heights = {height for height in heights if height <= 128 or len(product.rows) == 1}
     if members.decodes:
-        heights, engine = heights - {32}, engine.decoding()
+        heights -= {32}
         widths = {width for width in widths if width <= (64 if members.total else 128)}
     return engine.only(
         heights, widths
     ), schedule_warpgroup_tiles if is_hopper else schedule_warp_tiles
 
 
+def _ends_late(members: Members, shapes: Shapes) -> bool:
+    """Whether a second product, such as an adapter's, is too short to keep a tile of sums."""
+    if len(members.products) != 2 or len(members.sink.rows) > 1 or not members.sink.node.is_formula:
+        return False
+    (first, last), (tensor,) = members.products, members.sink.node.stage.tensors
+    terms = [shapes.count([each.inner, *each.outer]) for each in (first, last)]
+    is_short = 8 * terms[1] <= min(terms[0], 8 * _MOST_LATE_TERMS) and not last.outer
+    is_staged = _runs_along(members.sink, members.sink.column, shapes) and tensor.dtype in HALVES
+    return is_short and is_staged and last.kind is not None and last.kind.dtype in HALVES
+
+
 def _leading(members: Members, shapes: Shapes) -> Product:
     """The first product, with what the other members mean for its tiles."""
     blocks = shapes.count(members.total.node.of_kind("reduce")) if members.total else 1
-    sink, last = members.sink.node, members.sink.rows[-1]
-    stores_columns = shapes.step(sink.stores[0], last, sink.axes) == 1
-    run = min(SQUARE, power_at_least(shapes.count([last]))) if stores_columns else 1
+    run = min(_SHORTEST_RUN, power_at_least(shapes.count(members.sink.rows[-1:])))
+    run = run if _runs_along(members.sink, members.sink.rows[-1], shapes) else 1
     return replace(members.products[0], blocks=blocks, run=run)
+
+
+def _runs_along(sink: Member, axis: Axis, shapes: Shapes) -> bool:
+    return shapes.step(sink.node.stores[0], axis, sink.node.axes) == 1
 
 
 def _tiling(members: Members, engine: Engine, shapes: Shapes) -> Tiling:
@@ -191,6 +208,7 @@ def _schedule(flow: Dataflow, members: Members) -> Stage:
     tensors = [operand.tensor for pair in operands for operand in pair]
     engine, schedule_tiles = _engine(s, members, tensors, shapes)
     tiling = _tiling(members, engine, shapes)
+    ends_late = schedule_tiles is schedule_warpgroup_tiles and _ends_late(members, shapes)
     if alternates := schedule_tiles is schedule_warpgroup_tiles and _alternates(
         members, tiling, shapes
     ):
@@ -202,12 +220,20 @@ def _schedule(flow: Dataflow, members: Members) -> Stage:
     stages = [each.stage for each in members.products]
     sink_frame = _frame(sink, members.sink.rows, members.sink.column, tiling)
     stores_rows, stores_boxes = _how_it_stores(members.sink, tiling, shapes)
+    last = members.sink.rows[-1]
+    column_run = (
+        last.extent if _runs_along(members.sink, last, shapes) and not stores_rows else None
+    )
+    if column_run is not None and product.kind and len(product.rows) > 1:
+        # An edge in the columns as well would cost a branch for each result.
+        shapes.divisor(members.sink.column.extent, tiling.columns & -tiling.columns)
     vectors, row_values = {}, []
     if tiling.parts > 1:
         sink = stages[0] = _partial_sums(s, members, tiling, shapes)
         rows, column = tuple(dim + 1 for dim in frames[0].rows), frames[0].column + 1
         sink_frame = frames[0] = Frame(rows, column, tiling)
         stores_rows, stores_boxes = column == len(sink.spatial_axes) - 1, True
+        column_run = None
     elif members.sink.node.is_formula:
         vectors = _row_vectors(flow, members.sink.node, members.sink.column)
         row_values = _row_values(flow, members.sink) if product.kind else []
@@ -221,10 +247,10 @@ def _schedule(flow: Dataflow, members: Members) -> Stage:
         sums = _local_sums(s, stage, sink)
         inner = _reduce_axes(sums)[place]
         decoder = _decoder(s, sums, each.left, frame, inner, shapes) if members.decodes else None
-        skips = each.groups > 1
-        products.append(TiledProduct(sums, frame, pair, each.left, inner, decoder, skips))
+        when = each.groups > 1, ends_late and each is members.products[-1]
+        products.append(TiledProduct(sums, frame, pair, each.left, inner, decoder, *when))
     name = product.stage.name
-    how = row_values, stores_rows, stores_boxes, alternates
+    how = row_values, stores_rows, column_run, stores_boxes, alternates
     schedule_tiles(MatrixKernel(s, shapes, name, products, total, sink, sink_frame, vectors, *how))
     return sink
 
@@ -294,7 +320,7 @@ def _decoder(
 def _how_it_stores(sink: Member, tiling: Tiling, shapes: Shapes) -> tuple[bool, bool]:
     """Whether its columns are neighbours in memory, and whether a tile is a box of its tensor."""
     node, roots = sink.node, set(sink.node.stage.root_axes)
-    stores_rows = shapes.step(node.stores[0], sink.column, node.axes) == 1
+    stores_rows = _runs_along(sink, sink.column, shapes)
     is_whole = sink.column in roots or shapes.count([sink.column]) % tiling.columns == 0
     return stores_rows, node.is_box and roots.issuperset(sink.rows) and is_whole
 

@@ -11,6 +11,7 @@ from tex.auto.contractions.operands import (
     factor_of,
     shared_tile,
 )
+from tex.auto.contractions.scales import NO_SCALES, Scales, shared_scales
 from tex.auto.contractions.tilings import Frame
 from tex.auto.facts.shapes import clamp, power_at_least
 from tex.auto.strategies.steps import arrange, fused
@@ -21,7 +22,7 @@ from tex.ir.visit import substitute
 from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis
 
-# So many terms of a decoded operand are in registers at a time.
+# So many terms of a decoded operand are in registers at a time, where those are scarce.
 _DECODED_TERMS = 64
 
 
@@ -59,8 +60,8 @@ class Multiplier:
         """Computes the sums at this loop of the sink. Products over equal terms share a loop."""
         kernel, alike = self.kernel, dict[Hashable, list[TiledProduct]]()
         if kernel.total is not None:
-            return [self._in_blocks(site)]
-        for product in kernel.products:
+            return self._in_blocks(site)
+        for product in (each for each in kernel.products if not each.is_late):
             extents = (axis.extent for axis in product.stage.leaves if axis.kind == "reduce")
             key = product.operands[1].tensor.dtype, *map(kernel.shapes.analyzer.simplify, extents)
             alike.setdefault(key, []).append(product)
@@ -72,16 +73,37 @@ class Multiplier:
             if len(alike) > 1:
                 length = clamp(power_at_least(count), OPERAND_TYPES[dtype].terms, length)
             tiles = self._tiles([leader, *followers], length)
-            step = self._multiply(leader, length)
+            scales = NO_SCALES
+            if leader.decoder is not None:
+                frame, stage = self._decoded_frame(leader), leader.decoder.stage
+                scales = self._scales(stage, frame, stage.spatial_axes[frame.column], length)
+            steps = self._multiply(leader, length, scales.steps)
             for each in followers:
                 self._multiply(each, length)
-                each.stage.compute_with(leader.stage, step)
+                each.stage.compute_with(leader.stage, steps[-1])
             if leader.skips:
-                leader.stage.skip_empty(step)
-            found.append(self._fetching(leader.stage, step, tiles))
+                leader.stage.skip_empty(steps[-1])
+            found += self._fetching(leader.stage, steps, tiles, scales)
         return found
 
-    def _in_blocks(self, site: Axis) -> MainLoop:
+    def late(self, product: TiledProduct, site: Axis, width: int) -> MainLoop:
+        """Multiplies all terms at once for `width` columns. Its operands come at this loop."""
+        kernel, terms = self.kernel, OPERAND_TYPES[product.operands[1].tensor.dtype].terms
+        length = -(-kernel.shapes.count([product.inner]) // terms) * terms
+        kernel.shapes.fix(product.inner.extent)
+        tiles = self._tiles([product], length)
+        part = replace(product.frame, tiling=replace(product.frame.tiling, columns=width))
+        self._multiply(replace(product, frame=part), length)
+        return self._fetching(kernel.sink, [site], tiles, NO_SCALES)[0]
+
+    def _scales(self, stage: Stage, frame: Frame, inner: Axis, terms: int) -> Scales:
+        kernel, row = self.kernel, stage.spatial_axes[frame.rows[0]]
+        if self.engine != "tma" or len(frame.rows) > 1 or kernel.scatters:
+            return NO_SCALES
+        tile = frame.tiling.height, terms
+        return shared_scales(kernel.schedule, stage, row, inner, tile, kernel.shapes)
+
+    def _in_blocks(self, site: Axis) -> list[MainLoop]:
         """Each strip's block of terms is summed by itself, and then added to the total."""
         kernel, (product,) = self.kernel, self.kernel.products
         assert kernel.total is not None
@@ -90,9 +112,12 @@ class Multiplier:
         kernel.shapes.fix(product.inner.extent)
         tiles = self._tiles([product], length)
         blocks = [axis for axis in total.leaves if axis.kind == "reduce"]
+        for axis in blocks if product.decoder else ():
+            kernel.shapes.fix(axis.extent)
+        scales = self._scales(total, frame, blocks[0], 1) if len(blocks) == 1 else NO_SCALES
         own = self.spread(total, frame, frame.tiling.columns)
         arrange(total, [*own.outer, *blocks, *own.strips, own.rows, own.columns])
-        step = fused(total, blocks)
+        steps = _in_spans(total, fused(total, blocks), scales.steps)
         total.bind_fragment(own.rows, own.columns)
         total.compute_at(kernel.sink, site)
         by_strip = self.instruction == "wgmma" and len(frame.rows) == 1
@@ -101,43 +126,57 @@ class Multiplier:
             strip = replace(product.frame, tiling=replace(frame.tiling, rows=rows))
             product = replace(product, frame=strip)
         self._multiply(product, length)
-        product.stage.compute_at(total, own.strips[-1] if by_strip else step)
-        return self._fetching(total, step, tiles)
+        product.stage.compute_at(total, own.strips[-1] if by_strip else steps[-1])
+        return self._fetching(total, steps, tiles, scales)
 
-    def _fetching(self, stage: Stage, step: Axis, tiles: dict[Stage, int]) -> MainLoop:
-        for tile in tiles:
-            tile.compute_at(stage, step)
-            tile.copy_with(self.engine)
-        return MainLoop(
-            stage, step, list(tiles), sum(tiles.values()), self.kernel.shapes.count([step])
-        )
+    def _fetching(
+        self, stage: Stage, steps: list[Axis], tiles: dict[Stage, int], scales: Scales
+    ) -> list[MainLoop]:
+        """The scales come at the first of the `steps`, and the operands at the last."""
+        count, size = self.kernel.shapes.count(steps), sum(tiles.values())
+        loops = [MainLoop(stage, steps[0], [*tiles, *scales.tiles], size + scales.bytes, count)]
+        if len(steps) > 1:
+            loops = [
+                MainLoop(stage, steps[0], scales.tiles, scales.bytes, 0),
+                MainLoop(stage, steps[1], list(tiles), size, count),
+            ]
+        for loop in loops:
+            for tile in loop.tiles:
+                tile.compute_at(stage, loop.step)
+                tile.copy_with(self.engine)
+        return loops
 
-    def _multiply(self, product: TiledProduct, length: int) -> Axis:
+    def _multiply(self, product: TiledProduct, length: int, span: int = 1) -> list[Axis]:
+        """Gives the loop over steps of `length` terms, cut into spans of so many."""
         stage = product.stage
         terms = OPERAND_TYPES[product.operands[1].tensor.dtype].terms
         own = self.spread(stage, product.frame, product.frame.tiling.columns)
         step, within = product.term_loops(length)
-        parts = []
+        parts, steps = [], _in_spans(stage, step, span)
         if product.decoder is not None:
-            part, within = stage.split(within, factor=min(length, _DECODED_TERMS))
+            has_room = self.instruction == "mma.sync" and self.engine == "tma"
+            count = length if has_room else min(length, _DECODED_TERMS)
+            part, within = stage.split(within, factor=count)
             parts = [part]
-            self._decode(product.decoder.stage, product, min(length, _DECODED_TERMS))
+            self._decode(product.decoder.stage, product, count)
             product.decoder.stage.compute_at(stage, part)
         instruction, term = stage.split(within, factor=terms)
         inner = [*own.strips, own.rows, own.columns, term]
-        arrange(stage, [*own.outer, step, *parts, instruction, *inner])
+        arrange(stage, [*own.outer, *steps, *parts, instruction, *inner])
         for axis in (*parts, instruction):
             stage.unroll(axis)
         stage.tensorize(own.rows, self.instruction)
-        return step
+        return steps
 
     def _decode(self, factor: Stage, product: TiledProduct, length: int) -> None:
+        own = self.spread(factor, self._decoded_frame(product), length)
+        factor.bind_fragment(own.rows, own.columns)
+
+    def _decoded_frame(self, product: TiledProduct) -> Frame:
         read = factor_of(self.kernel.schedule, product.stage, product.left)
         axes = product.stage.spatial_axes
         rows = tuple(read.args.index(axes[dim].index) for dim in product.frame.rows)
-        frame = Frame(rows, read.args.index(product.inner.index), product.frame.tiling)
-        own = self.spread(factor, frame, length)
-        factor.bind_fragment(own.rows, own.columns)
+        return Frame(rows, read.args.index(product.inner.index), product.frame.tiling)
 
     def _tiles(self, products: list[TiledProduct], terms: int) -> dict[Stage, int]:
         """Their shared tiles, with the bytes of each. Those that read the same one share it."""
@@ -157,6 +196,10 @@ class Multiplier:
                 )
                 tiles[tile] = length * count * size_in_bytes(operand.tensor.dtype)
         return tiles
+
+
+def _in_spans(stage: Stage, step: Axis, span: int) -> list[Axis]:
+    return list(stage.split(step, factor=span)) if span > 1 else [step]
 
 
 _POSITIONS = [Var(f"axis{number}") for number in range(64)]

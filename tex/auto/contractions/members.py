@@ -19,7 +19,7 @@ from tex.transforms.statements import is_builtin
 # A block's terms are multiplied in one step.
 _LONGEST_BLOCK = 256
 MOST_PRODUCTS = 4
-_NARROW = 128
+_NARROW, _NARROWEST = 128, 8
 # For up to so many columns, decoding a factor for each tile costs less than storing it.
 MOST_DECODED_COLUMNS = 128
 
@@ -64,13 +64,13 @@ def members_of(node: Node, flow: Dataflow) -> Iterator[Members]:
     for count in range(len(chain), 0, -1):
         sink, places = chain[count - 1]
         own = {theirs: axis for axis, theirs in places.items() if theirs.kind == "spatial"}
-        order = in_memory_order(list(own), sink.stores[0], sink, shapes)
-        product = product_along(node, factors, [own[axis] for axis in order], shapes)
+        order = [own[axis] for axis in in_memory_order(list(own), sink.stores[0], sink, shapes)]
+        product = product_along(node, factors, order, shapes)
         if product is None or (
             not product.kind and ((sink.reduction and sink is not node) or _scatters(sink))
         ):
             continue
-        product, decodes = _oriented(product, factors, flow)
+        product, decodes = _oriented(product, factors, order, flow)
         tile = Member(node, product.rows, product.column)
         members = [tile.renamed(*each) for each in chain[:count]]
         summing = members[1] if count > 1 and members[1].node.reduction else None
@@ -140,8 +140,13 @@ def _adds_blocks(reader: Node, node: Node, flow: Dataflow) -> bool:
     )
 
 
-def _oriented(product: Product, factors: tuple[Expr, Expr], flow: Dataflow) -> tuple[Product, bool]:
-    """And whether its left factor is better decoded in registers than stored."""
+def _oriented(
+    product: Product, factors: tuple[Expr, Expr], order: list[Axis], flow: Dataflow
+) -> tuple[Product, bool]:
+    """And whether its left factor is better decoded in registers than stored.
+
+    Its results lie in memory in this `order`.
+    """
     shapes = flow.shapes.trial()
     for each in (product, product.transposed(shapes)) if product.kind else ():
         spatial, factor = each.stage.spatial_axes, factors[each.left]
@@ -149,18 +154,17 @@ def _oriented(product: Product, factors: tuple[Expr, Expr], flow: Dataflow) -> t
         is_narrow = len(each.rows) == 1 and uses <= MOST_DECODED_COLUMNS < shapes.count(each.rows)
         if is_narrow and encoded_operand(flow.schedule, factor, each.rows[0], each.inner, shapes):
             return each, True
-    if product.kind and shapes.count([product.column]) < _NARROW:
-        # Several short axes fill a tile only as its rows, as the pixels of an NCHW image do.
-        spatial, right = product.stage.spatial_axes, factors[1 - product.left]
-        own = [a for a in spatial if a.index in right.variables - factors[product.left].variables]
-        transposed = replace(product.transposed(shapes), rows=tuple(own[-MOST_ROW_AXES:]))
-        if (
-            min(shapes.count(transposed.rows), shapes.count([transposed.column]))
-            > shapes.count([product.column])
-            and len(own) > 1
-        ):
-            return transposed, False
-    return product, False
+    indices = factors[1 - product.left].variables - factors[product.left].variables
+    own = [axis for axis in order if axis.index in indices and shapes.count([axis]) > 1]
+    if not product.kind or len(own) < 2:
+        return product, False
+    # Several short axes fill a tile only as its rows, as the pixels of an NCHW image do.
+    transposed = replace(product.transposed(shapes), rows=tuple(own[-MOST_ROW_AXES:]))
+    width, sides = shapes.count(own[-1:]), (transposed.rows, [transposed.column])
+    is_fuller = width < _NARROW and width <= min(map(shapes.count, sides))
+    # Results that are stored one by one take longer than any product.
+    scatters = product.column is not own[-1] and shapes.count([transposed.column]) >= _NARROWEST
+    return transposed if is_fuller or scatters else product, False
 
 
 def _with_siblings(found: Members, flow: Dataflow) -> Iterator[Members]:

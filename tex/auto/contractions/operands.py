@@ -12,7 +12,7 @@ from tex.ir.expr import ZERO, Const, Expr, Load, Op, Var, all_of, constant_of, e
 from tex.ir.tile_operators import LONGEST_MAP_EXTENT, MOST_MAP_DIMENSIONS, SWIZZLE_BYTES
 from tex.ir.tiles.layouts import SQUARE
 from tex.ir.tiles.matrix_instructions import OPERAND_TYPES
-from tex.ir.visit import loads_in, rewrite, substitute
+from tex.ir.visit import loads_in, substitute
 from tex.schedule.inlining import written_out
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
@@ -74,9 +74,7 @@ def operand_of(s: Schedule, wanted: Wanted, shapes: Shapes) -> Operand:
     shared = {load.buffer for load in loads_in([factor])} & {e.buffer for e in loads_in([other])}
     added: Stage | None = None
     if shared or _dimensions(factor, tiled, shapes) is None:
-        for axis in (each for each in stage.root_axes if shapes.count([each]) > 0):
-            if axis.index not in factor.variables and shapes.knows(axis.extent):
-                shapes.assume(axis.extent > 0)
+        assume_read(stage, factor, shapes)
         added = s[s.pack_factor(stage, wanted.number)]
         if _dimensions(factor_of(s, stage, wanted.number), tiled, shapes) is None:
             added.compute_inline()
@@ -120,6 +118,13 @@ def operand_of(s: Schedule, wanted: Wanted, shapes: Shapes) -> Operand:
     return Operand(tensor, tuple(across), inner, fastest)
 
 
+def assume_read(stage: Stage, factor: Expr, shapes: Shapes) -> None:
+    """That no other axis is empty, which would put a guard around a stage of this factor."""
+    for axis in (each for each in stage.root_axes if shapes.count([each]) > 0):
+        if axis.index not in factor.variables and shapes.knows(axis.extent):
+            shapes.assume(axis.extent > 0)
+
+
 def encoded_operand(
     s: Schedule, factor: Expr, row: Axis, inner: Axis, shapes: Shapes
 ) -> tuple[Operand, int] | None:
@@ -135,8 +140,10 @@ def encoded_operand(
             is_once = sum(each.buffer is tensor for each in loads) == 1 and not s[tensor].inlined
             if not is_box or not is_once or load.args.count(row.index) != 1:
                 continue
-            if shapes.strides(tensor)[dim] == 1 and has_aligned_rows(tensor, shapes):
-                return Operand(tensor, (load.args.index(row.index),), dim, dim), packing
+            across = load.args.index(row.index)
+            for fastest in (each for each in (dim, across) if shapes.strides(tensor)[each] == 1):
+                if has_aligned_rows(tensor, shapes):
+                    return Operand(tensor, (across,), dim, fastest), packing
     return None
 
 
@@ -159,8 +166,14 @@ def shared_tile(s: Schedule, operand: Operand, readers: Sequence[Stage], row: in
         store_last(tile, [*operand.across, operand.inner])
     else:
         store_last(tile, [operand.inner, operand.fastest])
-    tile.swizzle(widest_swizzle(row, operand.tensor.dtype))
+    swizzle_rows(tile, row)
     return tile
+
+
+def swizzle_rows(tile: Stage, length: int) -> None:
+    """Rows of a single chunk lie in different banks as they are."""
+    if (width := widest_swizzle(length, tile.tensors[0].dtype)) in SWIZZLE_BYTES:
+        tile.swizzle(width)
 
 
 def widest_swizzle(row_length: int, dtype: str) -> int:
@@ -217,14 +230,16 @@ def _dimensions(factor: Expr, tiled: Sequence[Axis], shapes: Shapes) -> list[int
     """
     if not isinstance(factor, Load) or not all(subscript.pure for subscript in factor.args):
         return None
-    dims = [_stepped(factor, axis.index, tiled, shapes.analyzer) for axis in tiled]
+    dims = [stepped_dimension(factor, axis.index, tiled, shapes.analyzer) for axis in tiled]
     if (last := dims[-1]) is None or None in dims or factor.args[last] is not tiled[-1].index:
         return None
     spans = shapes.analyzer.equal(factor.buffer.extents[last], tiled[-1].extent)
     return [dim for dim in dims if dim is not None] if spans else None
 
 
-def _stepped(load: Load, index: Var, tiled: Sequence[Axis], analyzer: Analyzer) -> int | None:
+def stepped_dimension(
+    load: Load, index: Var, tiled: Sequence[Axis], analyzer: Analyzer
+) -> int | None:
     """The one dimension whose subscript is `index` plus what is the same for the whole tile."""
     using = [dim for dim, each in enumerate(load.args) if index in each.variables]
     if len(using) != 1:
@@ -264,10 +279,10 @@ def _fetched_along(
         return None
     axes, analyzer = s[tensor].spatial_axes, shapes.analyzer
     tiled, strides = [axes[dim] for dim in lengths], shapes.strides(s.tensor_read_by(load))
-    sources = {dim: _stepped(load, axes[dim].index, tiled, analyzer) for dim in lengths}
+    sources = {dim: stepped_dimension(load, axes[dim].index, tiled, analyzer) for dim in lengths}
     if not all(
         at is not None
-        or _is_paged(load, axes[dim], lengths[dim])
+        or is_paged(load, axes[dim], lengths[dim], analyzer)
         or _is_listed(load, axes[dim], lengths[dim], analyzer)
         for dim, at in sources.items()
     ):
@@ -299,7 +314,9 @@ def _lay_source_out(
         return False
     tiled = [stage.spatial_axes[dim] for dim in lengths]
     repeats = shapes.value(tensor.element_count) > 2 * shapes.value(source.element_count)
-    are_boxes = all(_stepped(load, a.index, tiled, shapes.analyzer) is not None for a in tiled)
+    are_boxes = all(
+        stepped_dimension(load, a.index, tiled, shapes.analyzer) is not None for a in tiled
+    )
     if not (repeats and are_boxes) or (term := stage.spatial_axes[inner].index) not in load.args:
         return False
     align_rows(s[s.cache_read(source, "global", [stage])], load.args.index(term), shapes)
@@ -316,7 +333,7 @@ def _holds_for_usual_sizes(condition: Expr, axes: Sequence[Axis], shapes: Shapes
     return holds
 
 
-def _is_paged(load: Load, axis: Axis, length: int) -> bool:
+def is_paged(load: Load, axis: Axis, length: int, analyzer: Analyzer) -> bool:
     """Whether a table gives the page of `axis`, whose pages hold whole groups of rows of a tile."""
     using = [each for each in load.args if axis.index in each.variables]
     within = [
@@ -326,19 +343,23 @@ def _is_paged(load: Load, axis: Axis, length: int) -> bool:
     if page is None or page % SQUARE or (page % length and length % page):
         return False
     (number,) = (each for each in using if each is not within[0])
-    quotient: dict[Expr, Expr] = {axis.index // page: Const(0)}
+    return not number.pure and not _differs_within(number, axis, page, analyzer)
+
+
+def _differs_within(value: Expr, axis: Axis, length: int, analyzer: Analyzer) -> bool:
+    """Whether it may change within an aligned run of this `length` along `axis`."""
+    run, within = Var("run"), Var("within")
+    analyzer = analyzer.with_variable(run).with_range(within, ZERO, Const(length))
     return (
-        not number.pure and axis.index not in rewrite(number, lambda e: e, done=quotient).variables
+        within
+        in analyzer.simplify(substitute(value, {axis.index: run * length + within})).variables
     )
 
 
 def _is_listed(load: Load, axis: Axis, length: int, analyzer: Analyzer) -> bool:
     """Whether a list gives the place of each tile along `axis`."""
-    tile, within = Var("tile"), Var("within")
-    analyzer = analyzer.with_variable(tile).with_range(within, ZERO, Const(length))
-    at: dict[Var, Expr] = {axis.index: tile * length + within}
-    using = [substitute(each, at) for each in load.args if axis.index in each.variables]
-    return len(using) == 1 and within not in analyzer.simplify(using[0] - within).variables
+    using = [each for each in load.args if axis.index in each.variables]
+    return len(using) == 1 and not _differs_within(using[0] - axis.index, axis, length, analyzer)
 
 
 def align_rows(stage: Stage, fastest: int, shapes: Shapes) -> None:

@@ -13,7 +13,7 @@ from tex.auto.facts.products import operand_type
 from tex.auto.facts.shapes import Shapes
 from tex.auto.planning.inlining import inlined_on_trial
 from tex.auto.strategies.steps import partial_results
-from tex.ir.dtypes import HALVES, size_in_bytes
+from tex.ir.dtypes import HALVES, is_integer, size_in_bytes
 from tex.ir.expr import TRUE, ZERO, Expr, Load, Op, constant_of, total
 from tex.ir.tiles.matrix_instructions import HALF_TERMS, OperandType
 from tex.ir.visit import loads_in, post_order
@@ -25,8 +25,8 @@ from tex.tensor.axis import Axis, loop_variables
 from tex.tensor.definition import Definition
 from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.transforms import products, updates
-from tex.transforms.statements import Statement, is_builtin
-from tex.transforms.tiles import grouped_terms, groups, term_axes
+from tex.transforms.statements import Statement, is_builtin, linear_in
+from tex.transforms.tiles import grouped_terms, groups, term_axes, zero_points
 from tex.transforms.tiles.factors import Normalizer, factors_in, sides_of
 from tex.transforms.tiles.terms import Unfit, boxed
 
@@ -43,6 +43,7 @@ def regroup_products(s: Schedule, shapes: Shapes) -> None:
     rules = _Rules(s, shapes)
     for rule in (
         rules.gather,
+        rules.distribute,
         rules.split_halves,
         rules.tile_groups,
         rules.split_residues,
@@ -139,6 +140,17 @@ class _Rules:
             and any(True for _ in term_axes.residue_guards(statement.of(ops[0])))
         ):
             self._schedule.to_gather(stage)
+
+    def distribute(self, stage: Stage) -> None:
+        """Where only zero points keep integer factors from being 8 bits wide."""
+        if isinstance(stage.op, UpdateOp) or not is_integer(stage.tensors[0].dtype):
+            return
+        with inlined_on_trial(hidden := wide_formulas(self._schedule, [stage])):
+            statement = self._statement(stage)
+        if self._kind(statement.of(zero_points.distributed(statement)[-2])):
+            for formula in hidden:
+                formula.compute_inline()
+            self._schedule.distribute(stage)
 
     def split_halves(self, stage: Stage) -> None:
         """A formula that combines a few parts of one product gets a product for each of them."""
@@ -280,7 +292,24 @@ class _Rules:
         if max(lengths) < HALF_TERMS <= math.prod(lengths) and self._kind(statement):
             for axis in statement.op.reduce_axis:
                 self._shapes.fix(axis.extent)
-            self._schedule.flatten_terms(stage)
+            # A window that keeps its axis is stored once, and not for each place that it covers.
+            axes, kept = statement.op.reduce_axis, self._slowest_window(statement)
+            rest = [axis for axis in axes if axis is not kept]
+            is_enough = kept is not None and self._shapes.count(rest) >= HALF_TERMS
+            # Short rows that end in the middle of an instruction are slow to write and to fetch.
+            count = self._shapes.count(rest if is_enough else axes)
+            multiple = HALF_TERMS if count % HALF_TERMS and count < _TILE_OF_TERMS else 1
+            self._schedule.flatten_terms(stage, rest * is_enough, multiple)
+
+    def _slowest_window(self, statement: Statement) -> Axis | None:
+        """The first reduce axis in any subscript along which windows overlap."""
+        analyzer = self._shapes.analyzer
+        for at in (e for load in loads_in(statement.definition.expressions()) for e in load.args):
+            for axis in (each for each in statement.op.reduce_axis if each.index in at.variables):
+                sums = (linear_in(each.index, at, analyzer) for each in statement.axes)
+                if any(each and 0 < each[0] < self._shapes.count([axis]) for each in sums):
+                    return axis
+        return None
 
     def normalize(self, stage: Stage) -> None:
         s, shapes = self._schedule, self._shapes

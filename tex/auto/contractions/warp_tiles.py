@@ -35,7 +35,7 @@ def schedule_warp_tiles(kernel: MatrixKernel) -> None:
     else:
         bind(sink, block, "blockIdx.x")
     if staging is not None:
-        kernel.copy_out([*rows, columns], (WARP_SIZE, across, 4 // across))
+        kernel.copy_out(rows, columns, (WARP_SIZE, across, 4 // across))
         rows, columns = kernel.staged_tile(staging, block, tiling.columns)
     first = staging or sink
     first.bind_fragment(

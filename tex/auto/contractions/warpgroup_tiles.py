@@ -12,9 +12,9 @@ from tex.ir.tile_operators import MOST_MAP_DIMENSIONS, SWIZZLE_BYTES, WARPGROUP_
 from tex.ir.tiles.matrix_instructions import MATRIX_INSTRUCTIONS
 from tex.schedule.stage import Stage
 from tex.schedule.threads import thread_axis
+from tex.target import VECTOR_BYTES, WARP_SIZE
 from tex.tensor.axis import Axis
 
-_STRIP = MATRIX_INSTRUCTIONS["wgmma"].rows
 _PEAK = 2048
 # Narrow instructions wait for shared memory, and so does a single warpgroup.
 WGMMA = Engine(
@@ -25,6 +25,18 @@ WGMMA = Engine(
         if height * width <= 128 * 256
     },
     element_bytes=2,
+)
+# A wgmma with a factor from registers holds up all other arithmetic for 32 cycles or more. For few
+# columns, single warps therefore multiply what they have decoded, and any number of them can.
+_MOST_WARP_COLUMNS = 16
+DECODING = Engine(
+    dict(WGMMA.decoding().only((64, 128, 256), (32, 64, 128)).rates)
+    | {
+        (height, width): min(height / 5, 32) * width * 48 / (32 + width)
+        for height in range(256, 32, -32)
+        for width in (16, 8)
+    },
+    element_bytes=1,
 )
 _STAGING_SLOT_BYTES = 16 * 1024
 _BARRIER_BYTES = 256
@@ -51,21 +63,24 @@ def schedule_warpgroup_tiles(kernel: MatrixKernel) -> None:
         group, strip, i = _on_warpgroups(kernel, stage, rows)
         return Spread([*outer, group], [strip], i, columns)
 
-    loops = Multiplier(kernel, "wgmma", "tma", spread).loops(tile, _term_bytes(kernel))
+    multiplier = Multiplier(kernel, _instruction(kernel), "tma", spread)
+    loops = multiplier.loops(tile, _term_bytes(kernel))
+    late = [multiplier.late(each, tile, part) for each in kernel.products if each.is_late]
     slots = 2 * (2 if kernel.alternates else 1)
     taken = slots * part * tiling.height * size_in_bytes(sink.tensors[0].dtype) + _BARRIER_BYTES
+    taken += 2 * sum(each.bytes for each in late)
     _pipeline(kernel, loops, shapes.limits.shared_bytes - taken - _MOST_ROW_VECTOR_BYTES)
     for stage in values:
         stage.compute_at(sink, tile)
     if shared_side is not None:
-        loops[0].tiles[shared_side].multicast(thread_axis("blockIdx.x"))
+        loops[-1].tiles[shared_side].multicast(thread_axis("blockIdx.x"))
     if kernel.alternates:
         sink.alternate_warpgroups(tile)
 
     for vector in vectors:
         vector.compute_at(sink, tile)
         vector.copy_with("tma")
-    if vectors:
+    if vectors or late:
         sink.pipeline(tile, 2)
         sink.specialize_warps(tile)
     if staging is None:
@@ -100,22 +115,33 @@ def _pipeline(kernel: MatrixKernel, loops: list[MainLoop], room: int) -> None:
         loop.stage.specialize_warps(loop.step)
 
 
+def _instruction(kernel: MatrixKernel) -> str:
+    is_narrow = kernel.products[0].decoder and kernel.tiling.columns <= _MOST_WARP_COLUMNS
+    return "mma.sync" if is_narrow else "wgmma"
+
+
 def _warpgroups(kernel: MatrixKernel) -> int:
-    """Those that share a tile. More of them hide the work of decoding better."""
-    most = 1 if kernel.alternates else 4 if kernel.products[0].decoder else 2
-    return min(kernel.tiling.height // _STRIP, most)
+    """Those that share a tile, or the warps. More of them hide the work of decoding better."""
+    strips = kernel.tiling.height // MATRIX_INSTRUCTIONS[_instruction(kernel)].rows
+    if _instruction(kernel) == "mma.sync":
+        # Two strips share the reads of the right factor, if that leaves the schedulers even.
+        decoder = kernel.products[0].decoder
+        usual = 2 if strips > 12 and decoder and decoder.packing > 1 else 1
+        return strips // kernel.shapes.knobs.pick(f"{kernel.name}.strips", usual, [1, 2])
+    return min(strips, 1 if kernel.alternates else 4 if kernel.products[0].decoder else 2)
 
 
 def _on_warpgroups(kernel: MatrixKernel, stage: Stage, rows: list[Axis]) -> tuple[Axis, Axis, Axis]:
     """Loops over the warpgroups, over the strips that each has, and over a strip's rows."""
     count, all_rows = _warpgroups(kernel), fused(stage, rows)
+    height = MATRIX_INSTRUCTIONS[_instruction(kernel)].rows
     if kernel.total is None:
         group, own = stage.split(all_rows, factor=kernel.tiling.height // count)
-        strip, own = stage.split(own, factor=_STRIP)
+        strip, own = stage.split(own, factor=height)
     else:
         # The strips that are multiplied at the same time have to be neighbours.
-        strip, own = stage.split(all_rows, factor=count * _STRIP)
-        group, own = stage.split(own, factor=_STRIP)
+        strip, own = stage.split(all_rows, factor=count * height)
+        group, own = stage.split(own, factor=height)
         stage.reorder(group, strip)
     bind(stage, group, "threadIdx.y")
     stage.unroll(strip)
@@ -148,7 +174,11 @@ def _staged_columns(kernel: MatrixKernel) -> int:
     """How many columns at a time leave through shared memory; 0 if none do."""
     (tensor,), tiling = kernel.sink.tensors, kernel.tiling
     size = size_in_bytes(tensor.dtype)
-    if (not kernel.stores_rows or size not in (2, 4)) and not kernel.scatters:
+    # Along a column, a warp's own stores fill whole sectors only with results of 32 bits.
+    transposes = kernel.column_run is not None and size == 2 and not kernel.products[0].decoder
+    transposes &= tiling.rows[-1] * size >= VECTOR_BYTES
+    has_rows = kernel.stores_rows and size in (2, 4) and _instruction(kernel) == "wgmma"
+    if not (has_rows or transposes or kernel.scatters):
         return 0
     widest = min(tiling.columns & -tiling.columns, max(SWIZZLE_BYTES) // size)
     return min(widest, _STAGING_SLOT_BYTES // (tiling.height * size))
@@ -193,6 +223,9 @@ def _store_through(
         sink.copy_with("tma", rows[0])
         sink.pipeline(part, 2)
     else:
-        kernel.copy_out([*rows, columns], (WARPGROUP_SIZE, _warpgroups(kernel)))
+        threads = WARPGROUP_SIZE if _instruction(kernel) == "wgmma" else WARP_SIZE
+        kernel.copy_out(rows, columns, (threads, _warpgroups(kernel)))
+    for product in (each for each in kernel.products if each.is_late):
+        product.stage.compute_at(sink, part)
     rows, columns = kernel.staged_tile(staging, part, width)
     staging.bind_fragment(_on_warpgroups(kernel, staging, rows)[-1], columns)

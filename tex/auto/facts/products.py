@@ -20,6 +20,8 @@ _FEWEST_TERMS = 8
 _FEWEST_RESULTS = 512
 _NARROWEST = 4
 MOST_ROW_AXES = 3
+# Columns this long that run along the memory beat longer ones that do not.
+_SHORTEST_RUN = 48
 
 
 @dataclass(frozen=True)
@@ -82,6 +84,8 @@ def product_along(
     left = int(spatial.index(sides[0][-1]) > spatial.index(sides[1][-1]))
     kind = operand_type(stage.definition or node.definition or Definition(()), shapes)
     column = _longest(sides[1 - left], shapes)
+    if not kind and shapes.count(sides[1 - left][-1:]) >= _SHORTEST_RUN:
+        column = sides[1 - left][-1]
     rows = sides[left][-MOST_ROW_AXES:] if kind else [_longest(sides[left], shapes)]
     height, width = shapes.count(rows), shapes.count(sides[1 - left] if kind else [column])
     # Tensor cores can also decode a wide operand for a single row faster than threads multiply.

@@ -35,6 +35,7 @@ _LARGE_TILE, _SMALL_TILE = (64, 2 * THREADS), (32, THREADS)
 _SIDES = (16, 32, 64, 128)
 _SHORTEST_TRANSPOSED = 16
 _MOST_TILES = 2
+_MOST_OWN_PHASES = 4
 # Threads along the output's rows, so that a warp has whole sectors in both directions.
 _COLUMNS, _PAIR = 8, 2
 
@@ -133,7 +134,13 @@ def _in_registers(position: int, group: Group, flow: Dataflow) -> Stage:
         outer[-1], z = on_threads(stage, across, THREADS // rows // columns, "threadIdx.z")
         # Blocks that read the same sectors, as the phases of a stride do, run side by side.
         outer.sort(key=set(phases).__contains__)
-        arrange(stage, [*outer, z, y, sites[member], row, lane])
+        # A thread that has all of a few phases finds the later ones in its own cache.
+        is_few = len(group.members) == 1 and flow.shapes.count(phases) <= _MOST_OWN_PHASES
+        own = [axis for axis in phases if is_few and height == 1 and axis in set(outer)]
+        for axis in own:
+            flow.shapes.fix(axis.extent)
+            stage.unroll(outer.pop())
+        arrange(stage, [*outer, z, y, sites[member], *own, row, lane])
         bind(stage, fused(stage, outer), "blockIdx.x")
         stage.unroll(row)
         stage.unroll(lane)

@@ -11,21 +11,31 @@ from tex.auto.contractions.operands import has_aligned_rows, widest_swizzle
 from tex.auto.costs.counting import tensor_bytes
 from tex.auto.costs.machine import Work
 from tex.auto.facts.dataflow import Dataflow, Node
+from tex.auto.facts.shapes import Shapes
 from tex.auto.planning.candidates import Candidate
 from tex.auto.strategies.steps import arrange, bind, fused, written_to
 from tex.auto.streams.loops import StreamLoops, on_groups
 from tex.auto.streams.orders import kept_share
 from tex.auto.streams.roles import Roles, Stream, factors, others_of, sinks_of
-from tex.auto.streams.tiles import Sizes, Tiles, padded
+from tex.auto.streams.tiles import USUAL_TILE, Sizes, Tiles, padded
 from tex.ir.dtypes import size_in_bytes
+from tex.ir.expr import Const, Expr, Op, conjuncts
 from tex.ir.tile_operators import MOST_MAP_DIMENSIONS
+from tex.ir.visit import post_order
+from tex.schedule.inlining import written_out
+from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.threads import thread_axis
 from tex.tensor.axis import Axis
 from tex.tensor.tensor import Tensor
 
 # Bytes of factors that a multiprocessor's tensor cores take in a cycle, for one entry of a table.
-_BYTES_A_CYCLE = 2600
+_BYTES_A_CYCLE = 2700
+# Tensor cores idle while a tile of rows fills its pipeline, and while its results leave.
+_START_CYCLES = 4500
+# A guess at the share of pairs that belong to one group, such as a document.
+_SHARE_OF_EQUALS = 0.25
+_MASKING_VALUE = -1e4
 _LARGE_BATCH = 64
 # With fewer blocks at work on the same right factors, memory could not supply them all.
 _FEWEST_SHARERS = 4.5
@@ -42,11 +52,13 @@ def offer_streams(streams: Sequence[Stream], flow: Dataflow) -> Iterator[Candida
         nodes = [*members, *sinks]
         inside = {tensor for node in members for tensor in node.stage.tensors}
         moved = {x.buffer for node in nodes for x in (*node.loads, *node.stores)} - inside
-        share = kept_share(stream, stream.mask(s, shapes), shapes)
-        entries = share * shapes.count(stream.frame.shared)
+        mask, frame = stream.mask(s, shapes), stream.frame
+        share = kept_share(stream, mask, shapes) * (_SHARE_OF_EQUALS if _has_groups(mask) else 1)
+        entries = share * shapes.count(frame.shared)
+        starts = shapes.count([*frame.batch, *frame.rows]) / USUAL_TILE * _START_CYCLES
         work = Work(
             memory_bytes=sum(tensor_bytes(each, shapes) for each in moved),
-            matrix_cycles=entries * sum(sizes.terms + sizes.values) / _BYTES_A_CYCLE,
+            matrix_cycles=entries * sum(sizes.terms + sizes.values) / _BYTES_A_CYCLE + starts,
             blocks=shapes.multiprocessors,
         )
         has_halves = sizes.left_factors > len(stream.products)
@@ -54,9 +66,26 @@ def offer_streams(streams: Sequence[Stream], flow: Dataflow) -> Iterator[Candida
             on_halves(
                 stream.folds[-1].name, factors(s, stream.folds[-1])[1].dtype if has_halves else ""
             )
-        ] * has_halves
+        ] * has_halves + _on_finite_masks(s, stream, shapes)
         apply = partial(_schedule, flow, stream, sinks)
         yield Candidate("streamed table", nodes, work, apply, reserves=members, notes=notes)
+
+
+def _has_groups(mask: Expr) -> bool:
+    """Whether it keeps only entries for which two pieces of data are equal."""
+    equalities = (each for each in conjuncts(mask) if isinstance(each, Op) and each.name == "eq")
+    return any(not any(side.pure for side in each.args) for each in equalities)
+
+
+def _on_finite_masks(s: Schedule, stream: Stream, shapes: Shapes) -> list[str]:
+    formulas = (written_out(s, each, shapes.analyzer).formulas[0] for each in stream.formulas)
+    choices = (e for e in post_order(formulas) if isinstance(e, Op) and e.name == "select")
+    values = (each.value for choice in choices for each in choice.args if isinstance(each, Const))
+    return [
+        f"{stream.folds[-1].name} computes the tiles that a mask sets to {value:g}, because such"
+        " entries can still count; with -inf they would be skipped"
+        for value in [each for each in values if -math.inf < each <= _MASKING_VALUE][:1]
+    ]
 
 
 def _schedule(flow: Dataflow, stream: Stream, found: dict[Node, Roles]) -> Stage:

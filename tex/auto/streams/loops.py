@@ -8,26 +8,30 @@ from collections.abc import Hashable, Sequence
 from tex.auto.contractions.operands import (
     Operand,
     Wanted,
+    assume_read,
     operand_of,
     shared_tile,
-    widest_swizzle,
+    store_last,
+    swizzle_rows,
 )
 from tex.auto.costs.counting import tensor_bytes
-from tex.auto.facts.shapes import Shapes
-from tex.auto.strategies.steps import arrange, bind, fused
+from tex.auto.facts.shapes import Shapes, lanes_for
+from tex.auto.strategies.steps import arrange, bind, fused, on_threads, vectorized
+from tex.auto.streams.decoding import bytes_for
 from tex.auto.streams.inputs import Input, inputs_of
 from tex.auto.streams.orders import kept_share, tile_lengths
 from tex.auto.streams.roles import Roles, Stream, factors, indices_of, others_of
-from tex.auto.streams.tiles import Sizes, Tiles, choose_tiles, padded, streamed_terms
+from tex.auto.streams.tiles import BLOCK_BYTES, Sizes, Tiles, choose_tiles, padded, streamed_terms
 from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import TRUE, equal
-from tex.ir.tile_operators import SWIZZLE_BYTES
+from tex.ir.tile_operators import WARPGROUP_SIZE
 from tex.ir.tiles.matrix_instructions import HALF_TERMS, OPERAND_TYPES
 from tex.ir.visit import loads_in
 from tex.schedule.inlining import written_out
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis
+from tex.tensor.tensor import Tensor
 from tex.transforms.tiles.tile_classes import data_within, masks_in
 
 # With fewer tiles of columns than these, finding the empty ones beforehand does not pay.
@@ -56,9 +60,9 @@ class StreamLoops:
         entries = (each.tensor for each in self._inputs if each.rows and each.follows_columns)
         sizes = Sizes(s, stream, shapes, sum(size_in_bytes(each.dtype) for each in entries))
         tiles = choose_tiles(stream, sizes, kept_share(stream, self._mask, shapes), shapes)
-        self.tiles = tiles
+        self.tiles, self._encoded = tiles, sizes.encoded if tiles.resident else {}
         # One warpgroup leaves the tensor cores idle during its arithmetic, so a second block helps.
-        has_room = 2 * (sizes.shared_bytes(tiles) + 1024) <= shapes.limits.shared_bytes
+        has_room = 2 * (sizes.shared_bytes(tiles) + BLOCK_BYTES) <= shapes.limits.shared_bytes
         self.blocks = shapes.multiprocessors * (2 if tiles.groups == 1 and has_room else 1)
         self.differs_by_row = not self._mask.variables.isdisjoint(indices_of(frame.rows))
         # Blocks that start as others end even out lengths that come from data.
@@ -101,7 +105,7 @@ class StreamLoops:
             shapes.assume(equal(shapes.analyzer.simplify(extent // page) % (length // page), 0))
 
     def _classify(self) -> None:
-        s, masked = self._schedule, []
+        s, masked = self._schedule, dict[Hashable, tuple[list[Stage], dict[Axis, int]]]()
         if self._shapes.count([self._columns]) < _FEWEST_CLASSIFIED * self.tiles.columns:
             return
         for stage in self._stream.formulas:
@@ -116,9 +120,10 @@ class StreamLoops:
             # A test of the table's own entries cannot be made beforehand.
             is_given = not any(s.stage_read_by(load) in self._stream.stages for load in data)
             if is_given and 0 < _FEWEST_USES * read <= self._shapes.count(stage.spatial_axes):
-                masked.append((stage, lengths))
-        for stage, lengths in masked:
-            s.classify_tiles([stage], lengths)
+                dims = tuple(map(stage.spatial_axes.index, lengths))
+                masked.setdefault(dims, ([], lengths))[0].append(stage)
+        for stages, lengths in masked.values():
+            s.classify_tiles(stages, lengths)
         if masked:
             # That step writes out the formulas that were inlined.
             self._inputs = inputs_of(s, self._stream, self._mask, self._shapes)
@@ -126,13 +131,18 @@ class StreamLoops:
     def place(self, sink: Stage, tile: Axis) -> None:
         """Computes the folds at the loop `tile` of the `sink`."""
         s, stream, tiles, leader = self._schedule, self._stream, self.tiles, self._leader
-        operands = self._operands()
+        operands, widened = self._operands(), list[Stage]()
+        for stage, tensor in self._encoded.items():
+            operands[stage, 1], wide = self._widened(stage, tensor)
+            widened.append(wide)
         steps = {stage: self._fold(stage) for stage in stream.folds}
         step = steps[leader]
         for stage in stream.folds:
             stage.compute_at(sink, tile)
             if stage is not leader:
                 stage.compute_with(leader, step)
+        for stage in widened:
+            stage.compute_at(leader, step)
         for stage in stream.formulas:
             stage.compute_at(leader, step)
             stage.bind_fragment(*self._entries(stage))
@@ -153,9 +163,8 @@ class StreamLoops:
                 continue
             copy = s[s.cache_read(each.tensor, "shared", each.readers)]
             copy.compute_at(leader, step)
-            width = widest_swizzle(tiles.columns, each.tensor.dtype)
-            if each.rows and width in SWIZZLE_BYTES:
-                copy.swizzle(width)
+            if each.rows:
+                swizzle_rows(copy, tiles.columns)
             copy.copy_with(engine)
             pipelines.setdefault((leader, step), 2)
         for (stage, axis), depth in pipelines.items():
@@ -199,6 +208,8 @@ class StreamLoops:
                     1: columns | terms,
                 }
             for number, lengths in sides.items():
+                if number and stage in self._encoded:
+                    continue
                 operand = operand_of(
                     s, Wanted(stage, number, lengths, True, len(lengths) == 2), shapes
                 )
@@ -213,6 +224,24 @@ class StreamLoops:
             (readers[0], number): shared_tile(s, operand, readers, row)
             for operand, row, number, readers in alike.values()
         }
+
+    def _widened(self, stage: Stage, tensor: Tensor) -> tuple[Stage, Stage]:
+        """The shared tiles of its right factor: of bytes, and the one that all threads fill."""
+        s, roles, tiles = self._schedule, self._roles[stage], self.tiles
+        assert roles.columns is not None
+        own = [roles.columns, stage.root_axes[-1] if roles.width is None else roles.width]
+        assume_read(stage, factors(s, stage)[1], self._shapes)
+        tile, length = s[s.cache_factor(stage, 1, "shared")], self._shapes.count(own[1:])
+        dims = [factors(s, stage)[1].args.index(axis.index) for axis in own]
+        fetched = bytes_for(s, tile, tensor, dims)
+        *others, columns, feature = store_last(tile, dims)
+        swizzle_rows(tile, length)
+        outer, columns = tile.split(columns, factor=tiles.columns)
+        arrange(tile, [*others, outer, columns, feature])
+        rest, _ = vectorized(tile, tile.fuse(columns, feature), lanes_for([tile.tensors[0].dtype]))
+        rest, _ = on_threads(tile, rest, WARPGROUP_SIZE)
+        tile.unroll(on_threads(tile, rest, tiles.groups, "threadIdx.y")[0])
+        return fetched, tile
 
     def _rows(self, stage: Stage, inner: Sequence[Axis]) -> tuple[Axis, Axis, Axis]:
         """One loop for all spatial axes outside of a tile, the groups, and the rows of a group."""

@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from tex.auto.contractions.operands import fits_tma, has_aligned_rows
 from tex.auto.contractions.tilings import box_of
 from tex.auto.facts.shapes import Shapes, clamp, power_at_least
+from tex.auto.streams.decoding import encoded_tensor
 from tex.auto.streams.folds import Fold
 from tex.auto.streams.roles import FEATURE, Stream, factors
 from tex.errors import ScheduleError
@@ -30,6 +31,8 @@ _STREAMED_BYTES = 128
 _REGISTERS = {1: 200, 2: 200, 3: 130}
 _STAGED_COLUMNS = 64
 _RESERVED_BYTES = 4096
+# The driver takes so much shared memory for each block.
+BLOCK_BYTES = 1024
 
 
 @dataclass(frozen=True)
@@ -86,7 +89,8 @@ def parts_by_time(fold: Fold, shapes: Shapes) -> list[int]:
 class Sizes:
     """In bytes for each row or column: of the tables' factors, and of the products' right ones.
 
-    Of the latter, `shared` bytes are in a table's tile already.
+    Of the latter, `shared` bytes are in a table's tile already. The right factors of some stages
+    are `encoded` in a tensor of bytes, and take `decoded` bytes once they are widened.
     """
 
     def __init__(self, s: Schedule, stream: Stream, shapes: Shapes, extra_bytes: int = 0) -> None:
@@ -110,6 +114,18 @@ class Sizes:
         fetched = [each for table in stream.tables for each in factors(s, table)]
         fetched += [factors(s, each)[1] for each in stream.products]
         self.fit_tma = fits_tma(s, map(s.tensor_read_by, loads_in(fetched)), shapes)
+        rights = dict(
+            zip((*stream.tables, *stream.products), self.terms + self.values, strict=True)
+        )
+        may_decode = self.fit_tma and _has_warpgroups(shapes) and self.may_stay
+        found = {each: encoded_tensor(s, stream, each, shapes) for each in rights if may_decode}
+        self.encoded = {stage: tensor for stage, tensor in found.items() if tensor is not None}
+        self.decoded = sum(rights[stage] for stage in self.encoded)
+
+    @property
+    def may_stay(self) -> bool:
+        """Whether the left factors of its tables can stay in shared memory for a whole pass."""
+        return max(self.terms) <= _LONGEST_RESIDENT_BYTES
 
     def registers(self, tiles: Tiles) -> int:
         """Without overlap, a left factor takes the place of the entries that it is made from."""
@@ -123,8 +139,9 @@ class Sizes:
         height, staged = math.prod(tiles.rows), 2 * tiles.staged * 2 * len(self.widths)
         entries = self.extra_bytes * tiles.columns * height
         if tiles.resident:
-            column = sum(self.terms + self.values) - self.shared
+            column = sum(self.terms + self.values) - self.shared - self.decoded // 2
             fetched = tiles.depth * (tiles.columns * column + entries)
+            fetched += tiles.columns * self.decoded
             return fetched + height * (tiles.resident * sum(self.terms) + staged) + _RESERVED_BYTES
         fetched = tiles.depth * (height + tiles.columns) * _STREAMED_BYTES * len(self.terms)
         later = 2 * (tiles.columns * sum(self.values) + entries)
@@ -155,8 +172,8 @@ def choose_tiles(stream: Stream, sizes: Sizes, kept: float, shapes: Shapes) -> T
     strip, count = MATRIX_INSTRUCTIONS[instruction].rows, math.prod(lengths)
     longest = clamp(power_at_least(columns), 16, 128 if sizes.values else 256)
     longest = longest if is_hopper else min(longest, 64)
-    may_stay = max(sizes.terms) <= _LONGEST_RESIDENT_BYTES
-    overlaps = is_hopper and may_stay and bool(sizes.values)
+    may_stay = sizes.may_stay
+    overlaps = is_hopper and may_stay and bool(sizes.values) and not sizes.decoded
     overlaps = overlaps and pick(f"{name}.products", "overlapped", ["awaited"]) == "overlapped"
 
     def fits(tiles: Tiles) -> bool:
@@ -182,6 +199,8 @@ def choose_tiles(stream: Stream, sizes: Sizes, kept: float, shapes: Shapes) -> T
         usual = 1 if count <= strip else 3 if is_narrow and is_long else 2
         counts = [*dict.fromkeys([usual, 2, 1, *[3] * (len(lengths) == 1)])]
     found = {n: (may_stay and fitting(n, True)) or fitting(n, False) for n in counts}
+    if sizes.decoded and is_hopper and found[counts[0]]:
+        return _for_decoding(found[counts[0]], sizes, name, shapes)
     counts = [n for n in counts if found[n]]
     if not counts:
         hint = "store one of its tables, by making it an output"
@@ -202,6 +221,17 @@ def choose_tiles(stream: Stream, sizes: Sizes, kept: float, shapes: Shapes) -> T
         tiles = roomier
     deepest = max(n for n in range(tiles.depth, 7) if fits(replace(tiles, depth=n)))
     return replace(tiles, depth=pick(f"{name}.depth", deepest, [*range(tiles.depth, deepest)][:2]))
+
+
+def _for_decoding(by_columns: dict[int, Tiles], sizes: Sizes, name: str, shapes: Shapes) -> Tiles:
+    """Two blocks share a multiprocessor if they can, so that one widens while one multiplies."""
+    room = shapes.limits.shared_bytes // 2 - BLOCK_BYTES
+    halves = [n for n, tiles in by_columns.items() if n >= 64 and sizes.shared_bytes(tiles) <= room]
+    usual = max(halves or by_columns)
+    tiles = by_columns[shapes.knobs.pick(f"{name}.columns", usual, sorted(by_columns)[-2:])]
+    room = room if tiles.columns in halves else shapes.limits.shared_bytes
+    deeper = (replace(tiles, depth=n) for n in (4, 3))
+    return next((each for each in deeper if sizes.shared_bytes(each) <= room), tiles)
 
 
 def _has_warpgroups(shapes: Shapes) -> bool:
