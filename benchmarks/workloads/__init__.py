@@ -16,7 +16,16 @@ GROUPS = {
 }
 WORKLOADS = {workload.name: workload for group in GROUPS.values() for workload in group}
 # Programs without attention or large products.
-ORDINARY_GROUPS = ("ordinary", "images", "language", "science", "assorted", "further", "third")
+ORDINARY_GROUPS = (
+    "ordinary",
+    "images",
+    "language",
+    "science",
+    "assorted",
+    "further",
+    "third",
+    "fourth",
+)
 
 
 def select(names: Sequence[str]) -> list[Workload]:
