@@ -108,3 +108,11 @@ def test_an_axis_that_picks_a_range_stays_outside_it_on_a_cpu():
     }""")
     inputs = np.broadcast_to(normal(9000, 1), (9000, 8)), np.int32([0, 3, 3, 8])
     check(lambda s, *each: tex.build(s)(*each), schedule_of(fn, inputs, "cpu"), *inputs)
+
+
+def test_a_tile_that_is_one_column_wide_is_not_transposed():
+    fn = tex.parse("def f(X: f32[M, N], Z: f32[M]) -> Y { Y[j < 1, i] = X[i, j] * Z[i] }")
+    inputs = normal(3000, 40), normal(3000)
+    s = schedule_of(fn, inputs, "cpu")
+    assert "cache_read" not in s.script()
+    check(lambda s, *each: tex.build(s)(*each), s, *inputs)

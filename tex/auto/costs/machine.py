@@ -34,6 +34,8 @@ class Work:
     shared_bytes: int = 0
     # How often a block waits for memory, one time after the other.
     waits: float = 1
+    # Whether a block loads, computes and stores in turn, so that only other blocks overlap those.
+    has_phases: bool = False
 
 
 @dataclass(frozen=True)
@@ -106,7 +108,8 @@ class Machine:
 
     def seconds(self, work: Work) -> float:
         """Resources work side by side, but two that are both busy do get in each other's way."""
-        busy = math.pow(sum(seconds**4 for seconds in self.bounds(work).values()), 1 / 4)
+        overlap = min(1 + self.resident_blocks(work) / 2, 4) if work.has_phases else 4
+        busy = math.pow(sum(each**overlap for each in self.bounds(work).values()), 1 / overlap)
         # The last blocks finish at their own pace, while most of the device is idle.
         tail = work.waits * self.wait_cycles / self.cycles_a_second / 4
         return self.launch_seconds + busy + tail

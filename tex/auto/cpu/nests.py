@@ -382,11 +382,13 @@ def _running_across(region: Region, axis: Axis) -> list[Access]:
     loops, steps = region.loops, region.steps(axis)
     if loops.reduction is not None or steps[loops.stores[0]] != 1:
         return []
+    others = [each for each in loops.spatial if region.extents[each] > 1]
     found = [
         each
         for each in loops.loads
         if LINE <= abs(steps[each]) * each.size < SCATTERED and len(each.load.args) > 1
         if each.load.buffer not in region.layouts
+        if any(0 < abs(region.steps(other)[each]) < abs(steps[each]) for other in others)
         if all(isinstance(at, Var) for at in each.load.args)
         if sum(other.load.buffer is each.load.buffer for other in loops.loads) == 1
     ]

@@ -118,6 +118,7 @@ def _work(group: Group, strip: _Strip, shapes: Shapes) -> Work:
         threads=threads,
         registers=24 + strip.steps * min(strip.lanes, 4) * _held(group),
         waits=1 + folds * (1 if strip.blocks > 1 else 0.5),
+        has_phases=True,
     )
 
 

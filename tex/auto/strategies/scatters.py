@@ -174,7 +174,7 @@ def _work(node: Node, run: _Run, shapes: Shapes) -> Work:
             shared_bytes=size,
         )
     runs, length = warp_spread(target, sweep, shapes)
-    sectors = points / WARP_SIZE * runs * max(length / SECTOR_BYTES, 1)
+    sectors = points / run.lanes / WARP_SIZE * runs * max(length / SECTOR_BYTES, 1)
     busiest = sectors / max(size / SECTOR_BYTES, 1) * _ADDRESS_CYCLES
     # A place that has left the cache is read before it is written.
     reread = min(sectors * SECTOR_BYTES, work.memory_bytes) * (
