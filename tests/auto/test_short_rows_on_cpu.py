@@ -31,6 +31,16 @@ def test_rows_of_three(formula):
     assert "N" not in {str(each.extent) for each in lanes}
 
 
+@pytest.mark.parametrize("shape", [(2, 70001, 3), (300, 41, 5), (1, 5, 2)])
+def test_sums_of_channels_read_the_memory_in_order(shape):
+    fn, x = (
+        tex.parse("def f(X: f32[B, M, C]) -> Y { Y[b, c] = sum[i](X[b, i, c]) }"),
+        normal(*shape),
+    )
+    np.testing.assert_allclose(fn(x), tex.reference(fn, x), 1e-4, 1e-4)
+    assert shape[1] < 1000 or "storage_order" in schedule_of(fn, [x], "cpu").script()
+
+
 def test_dense_rows_of_any_length_share_a_kernel():
     fn = tex.parse(f"def f(X: f32[M, N]) -> Y {{ {PROGRAMS['dense']} }}")
     x = normal(3, 5000)

@@ -342,6 +342,40 @@ class Partials(Nest):
             arrange(stage, outer)
 
 
+class InterleavedPartials(Nest):
+    """The lanes run through the memory of many rows of a few `channels`, each with its own sum."""
+
+    def __init__(self, region: Region, channel: Axis) -> None:
+        self._region, self._channel, loops = region, channel, region.loops
+        self._terms, self._rows = terms_in_order(region), 2 * loops.lanes
+        vectors = region.count(loops.axes) / loops.lanes
+        folding = region.count(loops.spatial) * self._rows * (1 + loops.combining)
+        self.cycles = vectors * region.vector_cycles(channel, is_step=True) + folding
+
+    def apply(self, place: Place) -> None:
+        stage, loops = place.stage, self._region.loops
+        loops.shapes.fix(self._channel.extent)
+        arrange(stage, self._terms)
+        part = partial_results(place.schedule, stage, stage.split(self._terms[-1], self._rows)[1])
+        row, *results = part.spatial_axes
+        channel = results.pop(loops.spatial.index(self._channel))
+        part.storage_order(*results, row, channel)
+        arrange(part, [*results, *part.root_axes[len(part.spatial_axes) :], row, channel])
+        part.vectorize(part.fuse(row, channel))
+        part.compute_at(*place.site)
+
+
+def _channels(region: Region) -> Iterator[Axis]:
+    """The short axes of results that fill the gaps between the terms of every operand."""
+    loops, term = region.loops, terms_in_order(region)[-1]
+    for axis in loops.spatial if loops.is_box else ():
+        count, steps = region.extents[axis], (region.steps(axis), region.steps(term))
+        is_short = 1 < count < loops.lanes and loops.shapes.knows(axis.extent)
+        gaps = {(steps[0][each], steps[1][each]) for each in loops.loads if each.is_step}
+        if is_short and region.is_whole(axis) and gaps - {(0, 0)} == {(1, count)}:
+            yield axis
+
+
 class Scalars(Nest):
     """No vectors. A few scans run side by side, so that none waits for its own last step."""
 
@@ -422,3 +456,4 @@ def plain_nests(region: Region) -> Iterator[Nest]:
             yield from (Transposed(region, axis, each) for each in _running_across(region, axis))
     if loops.regroups and loops.reduced[-1].index not in loops.in_ranges:
         yield Partials(region)
+        yield from (InterleavedPartials(region, axis) for axis in _channels(region))
