@@ -248,3 +248,22 @@ def test_a_sum_of_floats_is_not_distributed():
     fn = tex.parse("def f(X: f32[K], z: f32) -> Y { Y = sum[k]((X[k] - z) * X[k]) }")
     with pytest.raises(tex.ScheduleError, match="no sum of integers"):
         tex.te.create_schedule(fn).distribute("Y")
+
+
+def test_the_gradient_of_filters_stores_no_windows():
+    fn = tex.parse("""def f(X: bf16[B, C, H, H], G: bf16[B, O, L, L]) -> Y {
+        Y[o, c, r < 3, s < 3] = sum[b, y, x](X[b, c, y + r, x + s] * G[b, o, y, x])
+    }""")
+    examples = outlines(fn, {"B": 256, "C": 128, "O": 128, "H": 30, "L": 28})
+    assert fn.plan(*examples, target="cuda -arch=sm_90a").workspace_bytes < 2**27
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_results_whose_batch_runs_along_the_memory_are_moved_afterwards(target, monkeypatch):
+    monkeypatch.setattr("tex.auto.contractions.kernels._FEWEST_MOVED", 1)
+    fn = tex.parse("""def f(X: bf16[E, M, K], W: bf16[E, N, K], bias: bf16[N]) -> Y {
+        Y[m, n, e] = bf16(f32(sum[k](X[e, m, k] * W[e, n, k])) + bias[n])
+    }""")
+    arguments = drawn(fn, SMALL | {"E": 4, "K": 32})
+    assert strategies(fn, arguments, target)[-2:-1] == ["tensor cores"]
+    check(fn, arguments, target)

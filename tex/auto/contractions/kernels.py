@@ -17,6 +17,7 @@ from tex.auto.contractions.operands import (
     factor_of,
     fits_tma,
     operand_of,
+    store_last,
 )
 from tex.auto.contractions.register_tiles import register_engine, schedule_register_tiles
 from tex.auto.contractions.tilings import (
@@ -59,6 +60,8 @@ _ALTERNATING_TILE = 128
 _AWAITED_BYTES_A_CYCLE = 8
 _PADDED_GROUPS = 1.2
 _MOST_LATE_TERMS = 32
+# A store that fills part of a sector takes as long as moving dozens of elements.
+_SCATTERED_GAP, _FEWEST_MOVED = 4, 2**18
 # So many results of 16 bits fill a sector of memory.
 _SHORTEST_RUN = 16
 
@@ -189,6 +192,17 @@ def _runs_along(sink: Member, axis: Axis, shapes: Shapes) -> bool:
     return shapes.step(sink.node.stores[0], axis, sink.node.axes) == 1
 
 
+def _is_scattered(members: Members, shapes: Shapes) -> bool:
+    """Whether a tile's results lie so far apart that a second kernel had better move them."""
+    sink, node = members.sink, members.sink.node
+    is_plain = node.is_box and not node.stage.relations and members.total is None
+    if not is_plain or members.products[0].kind is None or members.decodes:
+        return False
+    tiled = (axis for axis in (*sink.rows, sink.column) if shapes.count([axis]) > 1)
+    gap = min(shapes.step(node.stores[0], axis, node.axes) for axis in tiled)
+    return gap >= _SCATTERED_GAP and shapes.count(node.of_kind("spatial")) >= _FEWEST_MOVED
+
+
 def _tiling(members: Members, engine: Engine, shapes: Shapes) -> Tiling:
     product = _leading(members, shapes)
     terms = shapes.count([product.inner])
@@ -234,6 +248,11 @@ def _schedule(flow: Dataflow, members: Members) -> Stage:
         sink_frame = frames[0] = Frame(rows, column, tiling)
         stores_rows, stores_boxes = column == len(sink.spatial_axes) - 1, True
         column_run = None
+    elif _is_scattered(members, shapes):
+        sink = written_to(s, sink, "global", rounded=True)
+        store_last(sink, [*sink_frame.rows, sink_frame.column])
+        stages = [sink if each is members.sink.node.stage else each for each in stages]
+        stores_rows, stores_boxes, column_run = True, True, None
     elif members.sink.node.is_formula:
         vectors = _row_vectors(flow, members.sink.node, members.sink.column)
         row_values = _row_values(flow, members.sink) if product.kind else []

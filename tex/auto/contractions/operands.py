@@ -25,7 +25,9 @@ from tex.tensor.subscripts import inside_axes
 from tex.tensor.tensor import Tensor
 
 _LINE_BYTES = 128
-_SHORTEST_ROW = 32
+_SHORTEST_ROW, _WHOLE_ROW = 32, 128
+# A copy of a factor with so many uses costs less than tiles that are partly empty.
+_MANY_USES = 1024
 _USUAL_SIZE = 16
 
 
@@ -91,7 +93,8 @@ def operand_of(s: Schedule, wanted: Wanted, shapes: Shapes) -> Operand:
         along = (dim for dim in (inner, *reversed(across)) if strides[dim] == 1)
         return Operand(tensor, tuple(across), inner, next(along, inner))
     # Tensor cores take all rows of a tile from the axis that runs along the memory, if any does.
-    shortest = min(_SHORTEST_ROW, shapes.count(tiled[:-1]))
+    uses = shapes.count(axis for axis in stage.spatial_axes if axis.index not in factor.variables)
+    shortest = min(_WHOLE_ROW if uses >= _MANY_USES else _SHORTEST_ROW, shapes.count(tiled[:-1]))
     usable = [inner] + [
         dim
         for dim, axis in zip(reversed(across), reversed(tiled[:-1]), strict=True)

@@ -139,10 +139,14 @@ def _inner(node: Node, axes: list[Axis], shapes: Shapes) -> Axis:
     fastest = [fastest_axis(load, node, shapes) for load in node.loads]
     subscripts = [each for load in node.loads for each in load.args]
 
-    def merit(axis: Axis) -> tuple[int, int, int, int]:
-        length, uses = shapes.count([axis]), (e for e in subscripts if axis.index in e.variables)
+    spatial = {axis.index for axis in node.of_kind("spatial")}
+
+    def merit(axis: Axis) -> tuple[int, ...]:
+        length, uses = shapes.count([axis]), [e for e in subscripts if axis.index in e.variables]
         # A tile is a box of its tensor only along an axis that steps by one.
         steps = sum(axis.index in shapes.analyzer.simplify(e - axis.index).variables for e in uses)
-        return min(length, 16), sum(each is axis for each in fastest), -steps, length
+        # Where it slides along the results too, all windows would be stored.
+        is_still = all(spatial.isdisjoint(each.variables) for each in uses)
+        return min(length, 16), is_still, sum(each is axis for each in fastest), -steps, length
 
     return max(axes, key=merit)

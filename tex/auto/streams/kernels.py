@@ -58,7 +58,8 @@ def offer_streams(streams: Sequence[Stream], flow: Dataflow) -> Iterator[Candida
         starts = shapes.count([*frame.batch, *frame.rows]) / USUAL_TILE * _START_CYCLES
         work = Work(
             memory_bytes=sum(tensor_bytes(each, shapes) for each in moved),
-            matrix_cycles=entries * sum(sizes.terms + sizes.values) / _BYTES_A_CYCLE + starts,
+            matrix_cycles=entries * sum(sizes.terms + sizes.values) / _BYTES_A_CYCLE
+            + starts * bool(stream.products),
             blocks=shapes.multiprocessors,
         )
         has_halves = sizes.left_factors > len(stream.products)

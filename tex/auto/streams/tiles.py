@@ -76,12 +76,16 @@ def parts_by_time(fold: Fold, shapes: Shapes) -> list[int]:
     columns, own = shapes.count([fold.columns]), {*fold.rows, fold.width}
     batch = shapes.count(axis for axis in fold.stage.spatial_axes if axis not in own)
     tiles = batch * math.ceil(shapes.count(fold.rows) / USUAL_TILE)
+    # Blocks that widen bytes for one warpgroup's rows run in pairs.
+    widens = any(size_in_bytes(each.dtype) == 1 for each in loads_in(fold.right))
+    is_short = shapes.count(fold.rows) <= MATRIX_INSTRUCTIONS["wgmma"].rows
+    blocks = shapes.multiprocessors * (2 if widens and is_short else 1)
 
     def time(parts: int) -> float:
         """In tiles of columns. Each part costs a few, and so does the kernel that merges them."""
         each = columns / USUAL_TILE / parts + 3
         merging = (1.15, 4) if parts > 1 else (1, 0)
-        return math.ceil(tiles * parts / shapes.multiprocessors) * each * merging[0] + merging[1]
+        return math.ceil(tiles * parts / blocks) * each * merging[0] + merging[1]
 
     return sorted(range(1, clamp(columns // _SHORTEST_PART, 1, _MOST_PARTS) + 1), key=time)
 
