@@ -119,3 +119,11 @@ def test_a_fault_is_raised_by_the_next_copy_at_the_latest(run):
 def test_a_fault_on_host_arrays_is_raised_at_once(run):
     with pytest.raises(tex.KernelFault, match="out-of-bounds"):
         run(gather(run.on_gpu), np.float32([5, 6]), np.int32([-1]))
+
+
+def test_a_divisor_may_hold_a_test_that_has_a_name():
+    test, quotients = Var("test", "bool"), buffer("quotients", "int32", n)
+    quotient = cast(apply("fastdiv", i, select(test, n, 1)), "int32")
+    body = for_each(True, i, n, Let(test, n > 3), store(quotients, i, quotient))
+    (kernel,) = plan_launches(loop_function([], [quotients], body), Target("cuda")).launches
+    assert [evaluate(each.divisor, {n: 5}) for each in kernel.reciprocals] == [5]

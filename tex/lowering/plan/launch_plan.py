@@ -134,9 +134,9 @@ class _Host:
             )
         return value
 
-    def learn(self, let: Let) -> bool:
+    def learn(self, let: Let, types: tuple[str, ...] = (INDEX,)) -> bool:
         """Notes a let, and says whether the host can compute it."""
-        value = self.value_of(let.value) if let.var.dtype == INDEX else None
+        value = self.value_of(let.value) if let.var.dtype in types else None
         if value is None:
             self.unknown.add(let.var)
         else:
@@ -257,7 +257,8 @@ class _KernelPlanner:
                 self._add_map(stmt)
                 return ()
             case Let():
-                self._host.learn(stmt)
+                # A test that has been given a name can be part of a divisor.
+                self._host.learn(stmt, (INDEX, dtypes.BOOL))
         check_transfer(stmt, self._maps)
 
         def change(expr: Expr) -> Expr:
