@@ -42,7 +42,7 @@ from tex.auto.planning.candidates import Candidate
 from tex.auto.strategies.offers import folding_parts
 from tex.auto.strategies.steps import partial_results, written_to
 from tex.ir.dtypes import HALVES, size_in_bytes
-from tex.ir.expr import Buffer, Load, Var
+from tex.ir.expr import Buffer, Expr, Load, Var
 from tex.ir.tile_operators import TILE_OPERATORS
 from tex.ir.visit import loads_in
 from tex.schedule.schedule import Schedule
@@ -234,13 +234,7 @@ def _schedule(flow: Dataflow, members: Members) -> Stage:
     stages = [each.stage for each in members.products]
     sink_frame = _frame(sink, members.sink.rows, members.sink.column, tiling)
     stores_rows, stores_boxes = _how_it_stores(members.sink, tiling, shapes)
-    last = members.sink.rows[-1]
-    column_run = (
-        last.extent if _runs_along(members.sink, last, shapes) and not stores_rows else None
-    )
-    if column_run is not None and product.kind and len(product.rows) > 1:
-        # An edge in the columns as well would cost a branch for each result.
-        shapes.divisor(members.sink.column.extent, tiling.columns & -tiling.columns)
+    column_run = None if stores_rows else _column_run(members, tiling, shapes)
     vectors, row_values = {}, []
     if tiling.parts > 1:
         sink = stages[0] = _partial_sums(s, members, tiling, shapes)
@@ -342,6 +336,17 @@ def _how_it_stores(sink: Member, tiling: Tiling, shapes: Shapes) -> tuple[bool, 
     stores_rows = _runs_along(sink, sink.column, shapes)
     is_whole = sink.column in roots or shapes.count([sink.column]) % tiling.columns == 0
     return stores_rows, node.is_box and roots.issuperset(sink.rows) and is_whole
+
+
+def _column_run(members: Members, tiling: Tiling, shapes: Shapes) -> Expr | None:
+    """The length of its last row axis, if that runs along the memory."""
+    sink = members.sink
+    if not _runs_along(sink, sink.rows[-1], shapes):
+        return None
+    if members.products[0].kind and len(sink.rows) > 1:
+        # An edge in the columns as well would cost a branch for each result.
+        shapes.divisor(sink.column.extent, tiling.columns & -tiling.columns)
+    return sink.rows[-1].extent
 
 
 def _alternates(members: Members, tiling: Tiling, shapes: Shapes) -> bool:
