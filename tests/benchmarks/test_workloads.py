@@ -15,8 +15,9 @@ from benchmarks.checking import (  # noqa: E402
 )
 from benchmarks.workloads import GROUPS, WORKLOADS, select  # noqa: E402
 
-# These vary the group `attention` for the GPU's planner, and are slow to compile for a CPU.
-FOR_TENSOR_CORES = {each.name for each in select(["spellings", "recent"])}
+# These are samples for the GPU's planner, and would take long to compile for a CPU.
+SAMPLES = ["spellings", "recent", "assorted", "further", "third", "fourth"]
+FOR_GPUS = {each.name for each in select(SAMPLES)}
 
 
 def by_reference(function, *inputs):
@@ -32,7 +33,7 @@ def test_a_program_equals_its_peer_and_an_unwritten_element_shows(name):
     workload = WORKLOADS[name].shrunk()
     function, inputs = workload.load(), workload.inputs("cpu")
     expected, changed = Expected.of(workload, function, inputs), changed_by(function)
-    call = partial(by_reference, function) if name in FOR_TENSOR_CORES else function
+    call = partial(by_reference, function) if name in FOR_GPUS else function
     outputs = outcome_of(call, inputs, changed)
     expected.check(outputs)
     if "eager" not in workload.without and not workload.is_random:

@@ -5,6 +5,7 @@ import math
 
 import pytest
 
+from tex import te
 from tex.errors import InternalError
 from tex.ir import expr, function, plan, stmt
 from tex.ir.expr import BLOCK_INDICES, Const, Var, apply
@@ -37,3 +38,8 @@ def test_only_listed_classes_pass():
         encode(range(3))
     with pytest.raises(UnreadableError, match="Counter"):
         decode(b'[["Counter",{}]]')
+
+
+def test_a_constant_from_a_shape_can_be_stored():
+    (length,) = te.placeholder((987_654,)).shape
+    assert decode(encode(Const(length, "int32"))).value == 987_654

@@ -2,6 +2,7 @@
 
 import contextlib
 import functools
+import re
 import textwrap
 from unittest import mock
 
@@ -12,6 +13,9 @@ from tex.reader.document import Document
 from tex.reader.functions import read_function
 
 _LONGEST_READ_THROUGHOUT = 2500
+# Functions, types and keywords are no names here, since a bracket or a space follows them.
+_NAME_OR_NUMBER = re.compile(r"\b(?!(?:u?int|b?float|bool))[\w.]++(?! ?[({<])")
+_forms_read = set()
 
 
 def read(text):
@@ -48,9 +52,20 @@ def checking_passes():
         yield
 
 
+def _check_new_forms(function):
+    """Between passes, a dump is read only if a line differs from all earlier ones in its form."""
+    verify(function)
+    dump = format_function(function)
+    forms = set(_NAME_OR_NUMBER.sub("_", dump).replace(" ", "").splitlines())
+    if not forms <= _forms_read:
+        _check_reading(dump)
+        _forms_read.update(forms)
+
+
 def _checked(passes, function):
     """Long dumps are made of the same forms as short ones, so only their last is read."""
-    check = check_dump if len(format_function(function)) <= _LONGEST_READ_THROUGHOUT else verify
+    is_short = len(format_function(function)) <= _LONGEST_READ_THROUGHOUT
+    check = _check_new_forms if is_short else verify
     check(function)
     for run_pass in passes:
         before, function = function, run_pass(function)

@@ -33,6 +33,9 @@ int cuDeviceGetName(char *name, int size, int device) { strcpy(name, "Mock GPU")
 int cuDeviceGetAttribute(int *value, int attribute, int device) {
   switch (attribute) {
     case 16: *value = 132; return 0;    /* multiprocessors */
+    case 36: *value = 2619000; return 0; /* the memory's clock, in kHz */
+    case 37: *value = 5120; return 0;   /* and the bits of its bus */
+    case 38: *value = 52428800; return 0; /* the L2 cache */
     case 75: *value = 9; return 0;      /* compute capability, major */
     case 76: *value = 0; return 0;      /* and minor */
     case 97: *value = 232448; return 0; /* shared memory of a block */

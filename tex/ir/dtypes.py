@@ -104,7 +104,7 @@ def convert(value: Number, dtype: str) -> Number:
     low, high = integer_range(dtype)
     if isinstance(value, float):
         return 0 if math.isnan(value) else int(min(max(value, low), high))
-    return int(value) if dtype == INDEX else (value - low) % (high - low + 1) + low
+    return int(value) if dtype == INDEX else (int(value) - low) % (high - low + 1) + low
 
 
 def _round(value: float, dtype: str) -> float:

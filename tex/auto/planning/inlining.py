@@ -34,6 +34,8 @@ _HIDDEN_INSTRUCTIONS = 4
 _NEIGHBOURS = 8
 _LARGEST_TABLE = 27
 _MOST_TOGETHER = 4
+# One operation on two loads is not worth a tile of its own.
+_TRIVIAL_INSTRUCTIONS = 3
 
 
 @dataclass(frozen=True)
@@ -90,9 +92,8 @@ def estimate_inlining(s: Schedule, shapes: Shapes) -> Inlining:
                 cheap.add(stage)
             elif (len(reads[stage]) - 1) * _copied(definition) <= _MOST_COPIED:
                 repeated = _repeated_instructions(stage, cost, list(reads[stage]), shapes)
-                has_halo = shapes.target.has_threads and _has_halo(
-                    stage, list(reads[stage]), shapes
-                )
+                may_keep = shapes.target.has_threads and cost > _TRIVIAL_INSTRUCTIONS
+                has_halo = may_keep and _has_halo(stage, list(reads[stage]), shapes)
                 debatable += [stage] if repeated or has_halo else []
                 if not has_halo and repeated / machine.instructions_a_second <= _storing(
                     stage, shapes

@@ -44,6 +44,7 @@ from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import Buffer, Expr, product
 from tex.ir.slow_paths import can_branch
 from tex.ir.visit import post_order
+from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.steps.rewrites import clamped_reads_of
 from tex.target import WARP_SIZE
@@ -174,12 +175,22 @@ def _extend(stencil: Stencil, flow: Dataflow) -> None:
     s, shapes = flow.schedule, flow.shapes
     _fix_windows(stencil, shapes)
     for stage in (node.stage for node in reversed(stencil.nodes) if node in stencil.inner):
+        _read_directly(s, stage)
         for dim in range(len(stage.spatial_axes)):
             if clamped_reads_of(s, stage, dim, shapes.analyzer):
                 shapes.assume(stage.spatial_axes[dim].extent > 0)
                 s.extend_edges(stage, stage.spatial_axes[dim])
                 stage.compute_inline()
                 stage = s.stages[s.stages.index(stage) - 1]
+
+
+def _read_directly(s: Schedule, stage: Stage) -> None:
+    """Writes out the inlined formulas that read the stage, so that their readers' clamps show."""
+    for between in [each for each in s.stages if each.inlined]:
+        if stage.tensors[0] in s.inputs(between):
+            for tensor in between.tensors:
+                if readers := [each for each in s.stages if tensor in s.inputs(each)]:
+                    s.inline_into(tensor, readers)
 
 
 def _has_reuse(stencil: Stencil, shapes: Shapes) -> bool:
