@@ -22,6 +22,7 @@ from tex.auto.sequences.ragged import offer_ragged_updates
 from tex.auto.sequences.recurrences import offer_recurrences
 from tex.auto.sequences.sorts import offer_sorts
 from tex.auto.sequences.totals import offer_totals
+from tex.auto.stencils.offers import offer_stencils
 from tex.auto.strategies.columns import offer_columns
 from tex.auto.strategies.compaction import offer_compactions
 from tex.auto.strategies.general import offer_general
@@ -35,7 +36,6 @@ from tex.auto.strategies.resident_columns import offer_resident_columns
 from tex.auto.strategies.rows import offer_rows
 from tex.auto.strategies.scans import offer_scans
 from tex.auto.strategies.scatters import offer_scatters
-from tex.auto.strategies.stencils import offer_stencils
 from tex.auto.strategies.tables import offer_tables
 from tex.auto.streams.kernels import offer_streams
 from tex.auto.streams.preparation import prepare_streams
