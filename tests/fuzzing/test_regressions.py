@@ -116,3 +116,28 @@ def test_a_tile_that_is_one_column_wide_is_not_transposed():
     s = schedule_of(fn, inputs, "cpu")
     assert "cache_read" not in s.script()
     check(lambda s, *each: tex.build(s)(*each), s, *inputs)
+
+
+def test_a_fraction_that_goes_through_an_integer_loses_its_sign():
+    fn = tex.parse("def f(X: f32[N]) -> Y { Y[i] = f32(i64(X[i])) }")
+    assert not np.signbit(fn(np.float32([-0.5, -1e-30, -0.0, np.nan] * 9))).any()
+
+
+def test_nan_fails_both_tests_of_a_reducer_that_breaks_ties():
+    def better(a, b):
+        keeps = te.any(a[1] > b[1], te.all(a[1] == b[1], a[0] < b[0]))
+        return [te.if_then_else(keeps, a[n], b[n]) for n in (0, 1)]
+
+    x, k = te.placeholder((5, 40), "float32"), te.reduce_axis((0, 5))
+    fold = te.comm_reducer(better, lambda *types: (-1, te.min_value(types[1])))
+    fn = tex.function([x], list(te.compute((40,), lambda i: fold((k, x[k, i]), axis=k))))
+    places, values = fn(np.float32([[np.nan], [5], [2], [9], [1]]).repeat(40, 1))
+    assert (places.tolist(), values.tolist()) == ([3] * 40, [9] * 40)
+
+
+def test_a_recurrence_stays_out_of_the_cell_of_another(gpu_run):
+    fn = tex.parse("""def f(X: f32[T, N]) -> B {
+        A[t < T, i < N] = X[t, i] - (A[t - 1, i] if t >= 1 else 1)
+        B[t < T, i < N] = A[t, i] + max[k < N](B[t + 1, k] if t < T - 1 else 1)
+    }""")
+    check(gpu_run, schedule_of(fn, [normal(3, 4)]), normal(3, 4))

@@ -27,7 +27,14 @@ _INTRINSICS = {
 _HELPERS = {**C_HELPERS, **C_INTRINSICS}
 # A call would keep its loop from being vectorized.
 HELPER_QUALIFIERS = "static inline __attribute__((always_inline))"
-_DIALECT = Dialect(HELPER_QUALIFIERS, "__builtin_", _HELPERS, _INTRINSICS, declares_externals=True)
+_DIALECT = Dialect(
+    HELPER_QUALIFIERS,
+    "__builtin_",
+    _HELPERS,
+    _INTRINSICS,
+    declares_externals=True,
+    tests_floats_eagerly=True,
+)
 _CACHE_LINE = 64
 _ALIGNED = f"return a + -(unsigned long long)a % {_CACHE_LINE};"
 _LARGEST_UNROLL_COUNT = 65534

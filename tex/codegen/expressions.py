@@ -28,6 +28,7 @@ from tex.ir.expr import (
     Text,
     Var,
     constant_of,
+    is_lazy,
 )
 from tex.ir.fusing import fused
 from tex.ir.operators import BINARY_FLOAT_FUNCTIONS, COMPARISONS, FLOAT_FUNCTIONS, SHUFFLES
@@ -36,12 +37,28 @@ from tex.ir.visit import post_order, rewrite
 
 _SUFFIXES = {"uint32": "u", "int64": "ll", "uint64": "ull"}
 _ALWAYS_INFIX = (*COMPARISONS, "and", "or", "bitand", "bitor", "bitxor", "div", "fastdiv")
+_LOGIC = (*COMPARISONS, "and", "or", "not")
 _LARGEST_ODD = 2**16
 _MATH_NAMES = {
     **{name: name for name in (*FLOAT_FUNCTIONS, *BINARY_FLOAT_FUNCTIONS, "pow", "fma")},
     "round": "rint",
     "abs": "fabs",
 }
+
+
+def _tests_floats_again(node: Op) -> bool:
+    """Whether its second operand compares floats, and needs nothing that the first guards."""
+    first, second = node.args
+    evaluated = set(post_order([first], lambda each: not is_lazy(each)))
+    parts = list(post_order([second], lambda each: each not in evaluated))
+    tests = (each for each in parts if isinstance(each, Op) and each.name in COMPARISONS)
+    are_plain = all(
+        each in evaluated
+        or isinstance(each, Var | Const)
+        or (isinstance(each, Op) and each.name in _LOGIC)
+        for each in parts
+    )
+    return are_plain and any(dtypes.is_float(each.args[0].dtype) for each in tests)
 
 
 class ExpressionWriter(Preamble):
@@ -173,6 +190,8 @@ class ExpressionWriter(Preamble):
                 return self._quotient(node, args)
             case "pow" if ("small_power", dtype) in self._dialect.helpers and has_small_power(node):
                 return self.helper("small_power", dtype, args)
+            case "and" | "or" if self._dialect.tests_floats_eagerly and _tests_floats_again(node):
+                return infix(f"bit{name}", *args)
             case _ if name in _ALWAYS_INFIX:
                 return infix(name, *args)
         return self._arithmetic(name, dtype, args, constant_of(node.args[-1]) or 0)

@@ -102,7 +102,11 @@ PORTABLE: Helpers = {
     ("popcount", "integer"): "return __builtin_popcountll(($N)a);",
     ("philox", "uint64"): _PHILOX,
     ("reinterpret", "any"): "union { $T from; $R to; } x = {a};\nreturn x.to;",
-    ("saturate", "float"): "return a != a ? 0 : a <= $low ? $low : a >= $beyond ? $high : ($R)a;",
+    # gcc makes a truncation of a cast there and back, which would keep the sign of a fraction.
+    ("saturate", "float"): (
+        "if (!(${m}fabs${f}(a) >= 1)) return 0;\n"
+        "return a <= $low ? $low : a >= $beyond ? $high : ($R)a;"
+    ),
     ("inf", "float"): "return __builtin_inf${f}();",
     ("nan", "float"): 'return __builtin_nan${f}("");',
 }

@@ -30,6 +30,8 @@ class Dialect:
     helpers: Helpers
     intrinsics: Mapping[str, str]
     declares_externals: bool = False
+    # gcc 12 can merge the branches of `x < y || x == y` into a test that NaN passes.
+    tests_floats_eagerly: bool = False
     rounded_products: Mapping[str, str] = field(default_factory=dict)
 
 

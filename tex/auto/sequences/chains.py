@@ -58,7 +58,8 @@ def _can_follow(reader: Node, node: Node) -> bool:
     definition, reduction = reader.definition, reader.reduction
     if definition is None or definition.scatter or reader.stage.relations or not reader.is_box:
         return False
-    if any(each.reduction and each.reduction.reverse for each in (node, reader)):
+    # The stage of a cell is launched for one step at a time.
+    if reader.is_pinned or any(e.reduction and e.reduction.reverse for e in (node, reader)):
         return False
     if reduction is not None and reduction.rank is not None:
         return False
