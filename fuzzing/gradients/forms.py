@@ -148,6 +148,8 @@ def _window(w: Writer, x: Tensor) -> None:
         f"{x.along(place, at)} + {weight} if 0 <= {at} < {dim.text} else 0.5",
         f"{x.along(place, f'clamp({at}, 0, {dim.text} - 1)')} * {weight}",
         f"{x.along(place, f'({at}) % {dim.text}')} * {weight}",
+        f"{x.along(place, f'min(abs({at}), {dim.text} - 1)')} * {weight}",
+        f"{x.along(place, f'min({i} // 2 * 2 + k, {dim.text} - 1)')} * {weight}",
     ))  # fmt: skip
     w.define(x.dims, _fold(w, "k", term, may_be_empty=False))
 
@@ -185,6 +187,8 @@ def _matmul(w: Writer, x: Tensor) -> None:
     *outer, column = result.indices
     right = w.input([inner, columns]).at(["k", column])
     left = w.formula(x.at([*outer, "k"]), x.dims, [*outer, "k"])
+    if w.rng.random() < 0.3:
+        left = f"sin({left} * {w.input([inner]).at(['k'])} + {w.partner(rows, outer)})"
     product = f"sum[k < {inner.text}](({left}) * {right})"
     guard = f" if {w.condition(result.dims, result.indices)} else 0" * (w.rng.random() < 0.3)
     w.define(result.dims, _own(w, result, product) + guard)

@@ -102,3 +102,31 @@ def test_an_outline_may_name_a_type_that_numpy_lacks():
     fn = tex.parse("def f(X: T[N]) -> Y { Y[i] = X[i] ** 2 }")
     example = SimpleNamespace(shape=(2**20,), dtype="bf16")
     assert tex.grad(fn).plan(example, example, target=HOPPER).kernels[0].bytes == 3 * 2**21
+
+
+SIZES = {"M": 6144, "K": 1024, "N": 3072, "L": 10**6}
+LAYER = "def f(X: bf16[M, K], W: bf16[N, K], g: bf16[K]) -> Y {\n%s\n}"
+IMAGE = "def f(X: f32[M, N], w: f32[7, 7]) -> Y {\n%s\n}"
+
+
+@pytest.mark.parametrize(
+    "source",
+    [
+        LAYER % "Y[m, n] = sum[k](bf16(tanh(X[m, k] + g[k])) * W[n, k])",
+        LAYER % "Y[m, n] = sum[k](X[m, k] * g[k] * W[n, k])",
+        LAYER % "s[n] = max[k](abs(W[n, k])); Y[m, n] = sum[k](X[m, k] * bf16(W[n, k] / s[n]))",
+        IMAGE % "Y[i < M, j < N] = sum[a, b](w[a, b] * X[max(i - a, 0), min(j + b, N - 1)])",
+        IMAGE % "Y[i < M, j < N] = sum[a, b](w[a, b] * X[(i + a) % M, (j + b) % N])",
+        IMAGE % "Y[i < M - 18, j < N - 18] = mean[a < 19, b < 19](X[i + a, j + b])",
+        IMAGE % "Y[i < M // 6, a < 6, j] = X[(6 * i + a + 3) % M, j]",
+        IMAGE % "Y[i, j < N] = prod[k < j](X[i, k])",
+        IMAGE % "Y[i, j] = X[i, j] / sum[k < 64](X[i, j // 64 * 64 + k] ** 2)",
+        "def f(X: f32[L], K: size) -> Y { Y[k < K] = sum[i < L - K](X[i] * X[i + k]) }",
+        "def f(X: f32[9, N, N], R: f32[2 * N]) -> Y { Y[k, i, j] = X[k, i, j] * R[i - j + N] }",
+    ],
+)
+def test_a_gradient_costs_a_few_forward_passes(source):
+    fn = tex.parse(source)
+    sizes = {name: size for name, size in SIZES.items() if name in source}
+    forward = fn.specialize(**sizes).plan(target=HOPPER)
+    assert plan_of_gradient(source, **sizes).seconds < 8 * forward.seconds

@@ -41,6 +41,16 @@ CASES = {
     "scales": ("factor_out", AB, "Y[i, j] = sum[k](-A[i, k] * 0.5 * B[k, j] / (A[i, 0] + 9))"),
     "guarded product": ("factor_out", AB, "Y[i, j] = sum[k](A[i, k] * B[k, j]) if j <= i else -1"),
     "chain": ("sum_first", AB, "Y[i] = sum[k, j](A[i, k] * B[k, j] * B[0, j])"),
+    "hidden product": (
+        "sum_first",
+        "A: f32[M, N], B: f32[N, N]",
+        "Y[i] = sum[k, j](A[i, k] * B[k, j] * A[i, j])",
+    ),
+    "mirrored box": (
+        "separate_window",
+        X,
+        "Y[i < M, j < N] = sum[a < 5, b < 7](X[i - a, j - b] if a <= i and b <= j else 0)",
+    ),
     "box": (
         "separate_window",
         X,

@@ -48,6 +48,8 @@ _HIGHEST_POWER = 12
 _SCATTERED_RATIO = 16
 _LARGEST_GROUP = 512
 _LONG_DIMENSION = 64
+# Tiles take a term of a matrix product at least so many times as fast as a plain loop does.
+_TILED_SPEED_UP, _FEWEST_TILED_TERMS = 4, 16
 
 
 def inline_free_formulas(s: Schedule, shapes: Shapes) -> None:
@@ -382,13 +384,17 @@ class _Rules:
         return any(stencils.slides_along(statement, a) is not None for a in stage.op.reduce_axis)
 
     def _sum_first(self, stage: Stage, statement: Statement) -> bool:
-        """The smallest sum first, if that saves most of the products."""
+        """The smallest sum first, if that saves most of the products or lets tiles take them."""
         shapes, sizes = self._shapes, {}
         for axis in stage.op.reduce_axis if isinstance(stage.op, ComputeOp) else ():
             if (found := products.first_sum(statement, axis)) is not None:
                 _, folded, free = found
                 rest = (each for each in statement.all_axes if each not in set(folded))
-                sizes[axis] = shapes.count([*folded, *free]) + shapes.count(rest)
+                terms, results = shapes.count(folded), shapes.count(free)
+                is_tiled = terms >= _FEWEST_TILED_TERMS and results <= _LARGEST_STORED
+                if is_tiled and products.hides_product(statement, axis):
+                    terms //= _TILED_SPEED_UP
+                sizes[axis] = terms * results + shapes.count(rest)
         best = min(sizes, key=sizes.__getitem__, default=None)
         if best is None or 2 * sizes[best] >= shapes.count(statement.all_axes):
             return False

@@ -124,6 +124,21 @@ def summed_first(statement: Statement, axis: Axis) -> Rewritten | None:
     return [op, statement.redefined(statement.definition.formulas, rest)]
 
 
+def hides_product(statement: Statement, axis: Axis) -> bool:
+    """Whether the sum over `axis` is a matrix product, although the whole sum is none."""
+    term, found = term_of(statement), first_sum(statement, axis)
+    if term is None or found is None or not has_reuse(found[0], found[2]):
+        return False
+    folded = {each.index for each in statement.op.reduce_axis}
+    varying = [each for each in term.factors if not folded.isdisjoint(each.variables)]
+    for column in statement.axes:
+        left = [each for each in varying if column.index not in each.variables]
+        right = [each for each in varying if each not in left]
+        if left and right and has_reuse([Term(left).value(), Term(right).value()], statement.axes):
+            return False
+    return True
+
+
 def has_reuse(factors: Sequence[Expr], axes: Sequence[Axis]) -> bool:
     """Whether two of the factors each lack one of these axes that the other has."""
     own = [{axis.index for axis in axes} & factor.variables for factor in factors]

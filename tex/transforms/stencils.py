@@ -46,11 +46,11 @@ def separated(statement: Statement, axis: Axis) -> Rewritten | None:
             weights = []
     if (found := _in_their_sum(statement, along, axis, (reduction.condition, source))) is None:
         return None
-    place, (condition, source) = found
+    place, at, (condition, source) = found
     first = replace(reduction, axes=others, sources=(source,), condition=condition, init=None)
     axes = [place if each is along else each for each in statement.axes]
     op, (total,) = statement.new_stage("across", axes, reduction.results, first)
-    source = Term([substitute(total, {place.index: _sum_of(along, axis)}), *weights]).value()
+    source = Term([substitute(total, {place.index: at}), *weights]).value()
     rest = replace(reduction, axes=kept, sources=(source,), condition=TRUE)
     return [op, statement.redefined(statement.definition.formulas, rest)]
 
@@ -65,29 +65,30 @@ def merged(statement: Statement, along: Axis, axis: Axis) -> Rewritten | None:
     parts = reduction.condition, *reduction.sources
     if (found := _in_their_sum(statement, along, axis, parts)) is None:
         return None
-    place, (condition, *sources) = found
+    place, at, (condition, *sources) = found
     axes = [place if each is along else each for each in axes if each is not axis]
     folded = replace(reduction, sources=tuple(sources), condition=condition)
     op, totals = statement.new_stage("merged", axes, reduction.results, folded)
-    totals = [substitute(each, {place.index: _sum_of(along, axis)}) for each in totals]
+    totals = [substitute(each, {place.index: at}) for each in totals]
     return [op, statement.finished_from(totals)]
-
-
-def _sum_of(along: Axis, axis: Axis) -> Expr:
-    return along.index + axis.index - axis.start
 
 
 def _in_their_sum(
     statement: Statement, along: Axis, axis: Axis, parts: Sequence[Expr]
-) -> tuple[Axis, list[Expr]] | None:
-    """An axis for the sum of these two, and the parts in terms of it, if they allow that."""
+) -> tuple[Axis, Expr, list[Expr]] | None:
+    """An axis for the sum or the difference of these two, its value, and the parts in its terms."""
     place = Axis(LoopVar(along.name), statement.analyzer.simplify(along.extent + axis.extent - 1))
-    there: dict[Var, Expr] = {along.index: ZERO, axis.index: axis.start + place.index}
-    moved = [substitute(each, there) for each in parts]
-    back = (substitute(each, {place.index: _sum_of(along, axis)}) for each in moved)
     simplify = inside_axes(statement.analyzer, statement.all_axes).simplify
-    is_same = all(simplify(a) is simplify(b) for a, b in zip(back, parts, strict=True))
-    return (place, moved) if is_same else None
+    last = axis.start + axis.extent - 1
+    forwards = axis.index - axis.start, axis.start + place.index
+    backwards = last - axis.index, last - place.index
+    for offset, tap in (forwards, backwards):
+        there: dict[Var, Expr] = {along.index: ZERO, axis.index: tap}
+        moved = [substitute(each, there) for each in parts]
+        back = (substitute(each, {place.index: along.index + offset}) for each in moved)
+        if all(simplify(a) is simplify(b) for a, b in zip(back, parts, strict=True)):
+            return place, along.index + offset, moved
+    return None
 
 
 def clamped_reads(

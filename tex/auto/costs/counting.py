@@ -26,6 +26,7 @@ SECTOR_BYTES, LINE_BYTES = 32, 128
 NEAR_BYTES = 64 * 1024
 _LARGEST_NEAR_TABLE = 3 * NEAR_BYTES
 _POINTS_OF_A_BLOCK = 1024
+_SMALL_SHARE = 8
 # The common cache takes in a sector more slowly than it hands one out.
 _STORE_WEIGHT = 1.5
 # Lanes that lie so close together move in vectors, each of which serves several such loads.
@@ -278,7 +279,9 @@ class _Count:
         apart = math.prod(shapes.count([a]) / (self._block(sweep).get(a) or 1) for a in slowest)
         passes = math.sqrt(fetched / max(min(touched, most), 1) * max(apart, 1))
         self._fetched[tensor] = max(self._fetched.get(tensor, 0), fetched * sweep.repeats)
-        self._passes[tensor] = max(self._passes.get(tensor, 1), passes)
+        # A small part, such as a border, stays in the cache however often it is read.
+        is_kept = touched * _SMALL_SHARE < min(whole, self._cached_bytes)
+        self._passes[tensor] = max(self._passes.get(tensor, 1), 1 if is_kept else passes)
 
     def _block(self, sweep: Sweep) -> Mapping[Axis, int]:
         if sweep.block is not None:

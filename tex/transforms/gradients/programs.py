@@ -18,6 +18,7 @@ from tex.tensor.tensor import PlaceholderOp, Tensor
 from tex.transforms.gradients.ranged_products import with_placed_products
 from tex.transforms.gradients.rules.invariance import without_effect
 from tex.transforms.gradients.rules.statements import element_of, whole
+from tex.transforms.gradients.spellings import respelt
 from tex.transforms.gradients.steps import Backward
 from tex.transforms.gradients.sums.roundings import rounded_once
 from tex.transforms.gradients.sums.stages import Stages, adjoint_name, axes_over
@@ -50,6 +51,7 @@ def derive(
 ) -> Derivation:
     """Differentiates the results at the positions `seeded` with respect to `sources`."""
     plain = with_placed_products(with_plain_recurrences([*results, *sources]), analyzer)
+    plain = respelt(plain, analyzer)
     results, sources = plain[: len(results)], plain[len(results) :]
     outputs = [results[position] for position in seeded]
     ops = in_dependence_order(tensor.op for tensor in outputs)

@@ -31,16 +31,24 @@ class Equations:
         # Those that are not solved, each as an expression that has to be zero.
         self.open: list[Expr] = []
         self._axes, self._analyzer = list(axes), analyzer
+        # The unknowns whose ranges grow with a dimension that they help to index.
+        self._as_long: set[Var] = set()
         self._digits: dict[tuple[Expr, ...], tuple[Var, Var]] = {}
 
-    def add(self, subscript: Expr, index: Expr) -> None:
-        """Asks that the two be equal. The subscript reads no data."""
+    def add(self, subscript: Expr, target: Axis) -> None:
+        """Asks that the subscript, which reads no data, be the index of `target`."""
+        index: Expr = target.index
         match subscript:
             case Op("cast", (Op("bitxor", (Op("cast", (inner,)), Const() as mask)),)):
                 if inner.dtype == INDEX:
                     # Flipping bits is its own inverse.
                     flipped = apply("bitxor", cast(index, mask.dtype), mask)
                     subscript, index = inner, cast(flipped, INDEX)
+        self._as_long |= {
+            axis.index
+            for axis in self._axes
+            if axis.index in subscript.variables and axis.extent.variables & target.extent.variables
+        }
         self.open.append(rewrite(subscript, self._as_digit, _is_an_index) - index)
 
     def solve(self) -> None:
@@ -102,7 +110,8 @@ class Equations:
         units = [var for var, factor in factors.items() if factor.value in (1, -1)]
         if len(units) == 1 and len(factors) > 1 and self._split_by_residue(gap, units[0], factors):
             return
-        var = max(units or factors, key=self._length)
+        # Of equal ones the last, so that neighbouring elements read neighbouring terms.
+        var = max(reversed(units or factors), key=self._length)
         factor = self._analyzer.render(factors[var])
         rest = self._analyzer.simplify(var * factor - gap)
         if all(coefficient < 0 for coefficient in factors[var].terms.values()):
@@ -111,13 +120,11 @@ class Equations:
         self.divisors.append(factor)
         self._assign(var, rest // factor)
 
-    def _length(self, var: Var) -> tuple[float, bool]:
+    def _length(self, var: Var) -> tuple[float, bool, bool]:
         """The longest axis is solved for, so that the short ones are left to sum over."""
         axis = self.free[var]
-        is_constant = isinstance(axis.extent, Const)
-        return self._analyzer.interval(axis.extent)[
-            1
-        ] if is_constant else math.inf, axis.kind != "reduce"
+        length = axis.extent.value if isinstance(axis.extent, Const) else math.inf
+        return length, var in self._as_long, axis.kind != "reduce"
 
     def _split_by_residue(self, gap: Expr, var: Var, factors: dict[Var, Poly]) -> bool:
         """For `x = s * o + k`, only every s-th k can reach x: those with the residue of x."""

@@ -169,7 +169,7 @@ def _gather(
     equations, by_data = Equations(contribution.axes, analyzer), []
     for subscript, axis in zip(contribution.subscripts, target, strict=True):
         if is_free_of_data(subscript):
-            equations.add(subscript, axis.index)
+            equations.add(subscript, axis)
         else:
             by_data.append(_same_place(subscript, axis.index))
     equations.solve()

@@ -11,7 +11,8 @@ from tex.tensor.axis import Axis, is_in_sizes
 from tex.tensor.tensor import Tensor
 from tex.transforms.gradients.sums.contractions import term_of_product, term_of_window
 from tex.transforms.gradients.sums.inversion import Gather, gathers_of, with_tight_ranges
-from tex.transforms.gradients.sums.stages import Stages
+from tex.transforms.gradients.sums.paddings import padding_of
+from tex.transforms.gradients.sums.stages import Stages, adjoint_name
 from tex.transforms.gradients.values.adjoints import Adjoint, Contribution, Guard, Holes, added
 from tex.transforms.gradients.values.hazards import stays_in_range
 from tex.transforms.gradients.values.products import Product
@@ -68,7 +69,8 @@ def total_of(
 ) -> Total:
     """It is needed only where `assumed` holds. Without a `name`, sums stay in its formula."""
     gathers, scatters = [], []
-    for contribution in contributions:
+    unpadded = (_from_padded(each, axes, dtype, stages) for each in contributions)
+    for contribution in filter(None, unpadded):
         found = gathers_of(contribution, axes, stages.analyzer, at_any_cost=stages.inline)
         scatters += [contribution] if found is None else []
         gathers += [(contribution, gather) for gather in found or ()]
@@ -84,6 +86,20 @@ def total_of(
     return Total(
         axes, computed_in(dtype), None if total is None or total.is_zero else total, scatters
     )
+
+
+def _from_padded(
+    contribution: Contribution, axes: Sequence[Axis], dtype: str, stages: Stages
+) -> Contribution | None:
+    """If it is that of a window over a padded tensor, what that tensor passes on, if anything."""
+    padding = None if stages.inline else padding_of(contribution, axes, stages.analyzer)
+    if padding is None:
+        return contribution
+    name = f"{adjoint_name(contribution.tensor)}_padded"
+    total = total_of([padding.contribution], padding.axes, dtype, stages, name)
+    if (adjoint := total.as_adjoint(name, stages)) is None:
+        return None
+    return Contribution(contribution.tensor, padding.subscripts, padding.axes, adjoint)
 
 
 def with_scatters(base: Tensor, contributions: Sequence[Contribution], stages: Stages) -> Tensor:
