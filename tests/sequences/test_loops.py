@@ -1,3 +1,5 @@
+from functools import partial
+
 import numpy as np
 import pytest
 
@@ -185,3 +187,21 @@ def test_a_loop_in_which_elements_need_their_neighbours_does_not():
     text = """def f(mut V: f32[N]) { for t < 3 { V[i] = V[(i + 1) % N] } }"""
     with pytest.raises(tex.ScheduleError, match="its own last value"):
         te.create_schedule(tex.parse(text)).fold_loop("for.t")
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Y[n, i, j] += 0.1 * sin(Y[n, j, (i + 1) % D]) * t",
+        "r[n, i] = sum[j](exp(Y[n, i, j])); Y[n, i, j] = Y[n, i, j] / r[n, i]",
+        "Y[n, i, 0] -= sin(Y[n, i, 1]); Y[n, 1, j] = max[k](Y[n, k, j]) if t > 0 else X[n, j, j]",
+    ],
+)
+def test_a_loop_over_short_vectors_keeps_them_in_registers(run, body):
+    fn = tex.parse(f"""def f(mut Y: f32[N, D, D], X: f32[N, D, D], steps: size) {{
+        for t < steps {{ {body} }}
+    }}""")
+    y, x = normal(2, 10, 3, 3)
+    assert "fold_loop" in tex.auto_schedule(fn, y, x, 4, target=run.target).script()
+    for steps in (0, 4):
+        check_call(run, fn, [y, x, steps], partial(tex.reference, fn), 1e-4)

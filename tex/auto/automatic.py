@@ -103,7 +103,7 @@ def _without_steps(program: Program, source: object) -> Schedule:
 def plan_kernels(s: Schedule, shapes: Shapes) -> dict[Candidate, Stage]:
     """Takes all steps on a new schedule. Gives its kernels in order, with their leaders."""
     strategies = GPU_STRATEGIES if shapes.target.has_threads else CPU_STRATEGIES
-    prepare_sequences(s)
+    prepare_sequences(s, shapes)
     inline_free_formulas(s, shapes)
     if streams := prepare_streams(s, shapes):
         strategies = (partial(offer_streams, streams), *strategies)

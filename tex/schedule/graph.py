@@ -5,9 +5,10 @@ from __future__ import annotations
 from collections.abc import Iterable, Sequence
 from functools import cached_property
 
+from tex.arith.analyzer import Analyzer
 from tex.errors import ScheduleError, caller_span
 from tex.ir.dtypes import INDEX
-from tex.ir.expr import Load, Var
+from tex.ir.expr import Load, Var, all_of
 from tex.ir.names import Namer
 from tex.ir.printer import quoted
 from tex.schedule.assumptions import Assumptions
@@ -97,6 +98,10 @@ class StageGraph:
         stage.definition = Definition(op.formulas, op.reduction)
         self._by_op[op] = stage
         self._axis_owners |= {axis.index: stage for axis in stage.root_axes}
+
+    def _with_assumptions(self) -> Analyzer:
+        analyzer = Analyzer(self.program.signature.sizes if self.program else ())
+        return analyzer.assuming(all_of(each.condition for each in self.assumptions.conditions))
 
     def inputs(self, stage: Stage) -> list[Tensor]:
         """What a stage reads, after the steps so far."""

@@ -10,7 +10,8 @@ from tex.ir.visit import replace_loads
 from tex.schedule.graph import StageGraph, StageKey
 from tex.schedule.stage import Stage
 from tex.schedule.state import Sort
-from tex.schedule.steps.recurrences import body_of, composed, loop_as_stage, one_row, only_row_read
+from tex.schedule.steps.folded_loops import body_of, loop_as_stages
+from tex.schedule.steps.recurrences import composed, one_row, only_row_read
 from tex.schedule.steps.sorts import (
     Ranking,
     have_one_order,
@@ -125,16 +126,24 @@ class SequenceSteps(StageGraph):
     def fold_loop(self, loop: StageKey) -> None:
         """Makes one stage of a `for` loop in which no element needs another.
 
+        If they need each other only along a few short last dimensions, the stage `for.t.steps`
+        carries all those values together.
+
         for t < n { Z[i] = f(Z[i]) }   ->   for each i:  z = Z[i];  for t < n: z = f(z)
         """
         stage = self[loop]
-        if (op := loop_as_stage(self, stage)) is None:
-            reason = "it is no loop of formulas in which each element needs only its own last value"
+        if (ops := loop_as_stages(self, stage, self._with_assumptions())) is None:
+            reason = (
+                "it is no loop of formulas in which each element needs only its own last value,"
+                " or those in a few last dimensions of constant length"
+            )
             raise stage.refusal("fold_loop", reason)
         assert isinstance(stage.op, LoopOp)
         for inner in body_of(self, stage.op):
             self._remove(inner)
-        self._redefine(stage, op)
+        for op in ops[:-1]:
+            self._insert(op, self.stages.index(stage))
+        self._redefine(stage, ops[-1])
 
     def _untouched(self, step: str, key: StageKey) -> Stage:
         stage = self[key]

@@ -2,17 +2,23 @@
 
 from __future__ import annotations
 
+from tex.auto.facts.shapes import Shapes
 from tex.schedule.schedule import Schedule
-from tex.schedule.steps.recurrences import loop_as_stage, only_row_read
+from tex.schedule.stage import Stage
+from tex.schedule.steps.folded_loops import body_of, loop_as_stages
+from tex.schedule.steps.recurrences import only_row_read
 from tex.schedule.steps.sorts import ranking_of
+from tex.tensor.loops import LoopOp
 from tex.tensor.operations import ComputeOp
 
+_SHORT = 8
 
-def prepare_sequences(s: Schedule) -> None:
+
+def prepare_sequences(s: Schedule, shapes: Shapes) -> None:
     """Folds loops, leaves out rows of recurrences that nothing reads, and sorts each row once."""
     for stage in list(s.stages):
-        if loop_as_stage(s, stage) is not None:
-            s.fold_loop(stage)
+        if isinstance(stage.op, LoopOp):
+            _fold(s, stage, shapes)
     for stage in [each for each in s.stages if isinstance(each.op, ComputeOp)]:
         if (ranking := ranking_of(stage, s.definition(stage))) and not ranking.is_direct:
             s.cache_sorted(stage)
@@ -22,3 +28,20 @@ def prepare_sequences(s: Schedule) -> None:
             # With more readers of other rows it is stored, and its rows cost nothing.
             for reader in of_one_row if len(readers) - len(of_one_row) <= 1 else ():
                 s.cache_row(stage, reader)
+
+
+def _fold(s: Schedule, stage: Stage, shapes: Shapes) -> None:
+    """If need be, for the lengths that its short dimensions have in the example."""
+    assert isinstance(stage.op, LoopOp)
+    if loop_as_stages(s, stage, shapes.analyzer) is None:
+        axes = (axis for each in body_of(s, stage.op) for axis in each.root_axes)
+        known = (each for each in dict.fromkeys(a.extent for a in axes) if shapes.knows(each))
+        short = [each for each in known if 0 < shapes.value(each) <= _SHORT]
+        trial = shapes.trial()
+        for extent in short:
+            trial.fix(extent)
+        if not short or loop_as_stages(s, stage, trial.analyzer) is None:
+            return
+        for extent in short:
+            shapes.fix(extent)
+    s.fold_loop(stage)

@@ -16,6 +16,9 @@ from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis
 from tex.tensor.operations import UpdateOp
 
+# Steps that load nothing wait only for each other's arithmetic.
+_STEPS_IN_A_WAIT = 16
+
 
 def offer_general(flow: Dataflow) -> Iterator[Candidate]:
     shapes = flow.shapes
@@ -26,11 +29,13 @@ def offer_general(flow: Dataflow) -> Iterator[Candidate]:
             continue
         results = _results(node, shapes)
         in_turn = shapes.count(node.axes) / max(shapes.count(results), 1)
+        steps = {axis.index for axis in node.axes if axis.kind != "spatial"}
+        has_loads = any(not steps.isdisjoint(load.variables) for load in node.loads)
         work = replace(
             work_of([Sweep(node, results)], shapes),
             blocks=-(-shapes.count(results) // THREADS),
             threads=min(max(shapes.count(results), 1), THREADS),
-            waits=1 + in_turn / 2,
+            waits=1 + in_turn / (2 if has_loads else _STEPS_IN_A_WAIT),
         )
         notes = []
         if node.reduction and node.reduction.axes and not node.regroups and in_turn > THREADS:

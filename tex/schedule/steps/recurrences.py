@@ -1,8 +1,8 @@
-"""New definitions for stages that keep running values, and for loops that can become such."""
+"""New definitions for stages that keep running values."""
 
 from __future__ import annotations
 
-from collections.abc import Mapping, Sequence
+from collections.abc import Sequence
 from dataclasses import replace
 from itertools import product
 from typing import NamedTuple
@@ -14,7 +14,6 @@ from tex.ir.expr import (
     TRUE,
     Const,
     Expr,
-    Load,
     Op,
     Var,
     apply,
@@ -22,22 +21,18 @@ from tex.ir.expr import (
     equal,
     select,
 )
-from tex.ir.visit import loads_in, post_order, replace_loads, substitute
+from tex.ir.visit import loads_in, post_order, substitute
 from tex.schedule.graph import StageGraph
 from tex.schedule.stage import Stage
 from tex.schedule.state import StageState
-from tex.schedule.versions import loops_of_stages
 from tex.tensor.axis import Axis, LoopVar
 from tex.tensor.definition import Definition
-from tex.tensor.loops import LoopOp, is_fixed_for_a_call
-from tex.tensor.operations import ComputeOp, Reducer, Reduction, UpdateOp
-from tex.tensor.ranges import clamped, same_extent, spatial_axis
-from tex.tensor.running_values import Stepper, stepping, with_running_values
-from tex.tensor.tensor import PlaceholderOp
+from tex.tensor.loops import is_fixed_for_a_call
+from tex.tensor.operations import ComputeOp, Reducer, Reduction
+from tex.tensor.ranges import clamped, spatial_axis
+from tex.tensor.running_values import Stepper
 
 _MOST_COMPOSED_LAGS = 3
-# Copies of a loop's formulas that inlining may make.
-_MOST_NODES = 2000
 
 
 def steps_of(definition: Definition | None) -> Reduction | None:
@@ -184,60 +179,3 @@ def one_row(stage: StageState, definition: Definition, row: Expr) -> ComputeOp:
     values[along.index] = along.extent - 1 - step.index if steps.reverse else step.index
     fold = replace(steps.mapped(lambda expr: substitute(expr, values)), axes=(step,), reverse=False)
     return ComputeOp(f"{stage.name}.row", axes, definition.formulas, fold, stage.op.span)
-
-
-def body_of(s: StageGraph, loop: LoopOp) -> list[Stage]:
-    loops = loops_of_stages(s)
-    return [stage for stage in s.stages if loop in loops.get(stage, ())]
-
-
-def loop_as_stage(s: StageGraph, stage: Stage) -> ComputeOp | None:
-    """One stage in which each element goes through all iterations, if none needs another."""
-    if not isinstance(stage.op, LoopOp):
-        return None
-    body = [each for each in body_of(s, stage.op) if not isinstance(each.op, PlaceholderOp)]
-    if not all(isinstance(each.op, ComputeOp) for each in body):
-        return None
-    return _folded(stage.op, {each: s.definition(each) for each in body})
-
-
-def _folded(loop: LoopOp, body: Mapping[StageState, Definition]) -> ComputeOp | None:
-    states = loop.states
-    shape = states[0].extents
-    for state in states:
-        if state.ndim != len(shape) or not all(map(same_extent, state.extents, shape)):
-            return None
-    formulas: dict[object, tuple[list[Var], Expr]] = {}
-
-    def written_out(load: Load) -> Expr:
-        if load.buffer not in formulas:
-            return load
-        indices, formula = formulas[load.buffer]
-        return substitute(formula, dict(zip(indices, load.args, strict=True)))
-
-    for stage, definition in body.items():
-        if isinstance(stage.op, UpdateOp) or definition.reduction is not None:
-            return None
-        for tensor, formula in zip(stage.tensors, definition.formulas, strict=True):
-            formula = replace_loads(formula, written_out)
-            if sum(1 for _ in post_order([formula])) > _MOST_NODES:
-                return None
-            formulas[tensor] = [axis.index for axis in stage.spatial_axes], formula
-    axes = [spatial_axis(f"ax{dim}", extent) for dim, extent in enumerate(shape)]
-    own = [axis.index for axis in axes]
-    results = [Var(state.name, dtypes.computed_in(state.dtype)) for state in states]
-    step = Axis(LoopVar(loop.counter.name), loop.count, "reduce")
-    running = {Load(state, own): var for state, var in zip(states, results, strict=True)}
-    sources = [
-        substitute(
-            with_running_values(written_out(Load(new, own)), running), {loop.counter: step.index}
-        )
-        for new in loop.update
-    ]
-    if any(load.buffer in states for load in loads_in(sources)):
-        return None
-    sources = [cast(source, var.dtype) for source, var in zip(sources, results, strict=True)]
-    init = tuple(cast(Load(first, own), var.dtype) for first, var in zip(loop.init, results))
-    finished = [cast(var, state.dtype) for var, state in zip(results, states, strict=True)]
-    fold = replace(stepping([step], results, sources), init=init)
-    return ComputeOp(loop.name, axes, finished, fold, loop.span)

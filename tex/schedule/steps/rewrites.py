@@ -322,10 +322,6 @@ class RewriteSteps(StageGraph):
             )
         return statement_of(self, stage, self._with_assumptions())
 
-    def _with_assumptions(self) -> Analyzer:
-        analyzer = Analyzer(self.program.signature.sizes if self.program else ())
-        return analyzer.assuming(all_of(each.condition for each in self.assumptions.conditions))
-
     def _rewrite(
         self, step: str, key: StageKey, rule: Callable[[Statement], Rewritten | None], reason: str
     ) -> None:
