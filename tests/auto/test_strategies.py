@@ -160,6 +160,12 @@ CONTRAST = """def f(I: f32[B, H, W]) -> score {
     v[n, y < H - 4, x < W - 4] = mean[a < 5, b < 5](I[n, y + a, x + b] ** 2)
     score = mean[n, y, x](v[n, y, x] / (1 + m[n, y, x] ** 2))
 }"""
+ATTRACTION = """def f(X: f32[N, D], w: f32[N, N]) -> Y {
+    Y[i, d] = sum[j](w[i, j] * abs(X[i, d] - X[j, d]))
+}"""
+GROUPS = """def f(X: f16[N, G, 10], scale: f32[N, G]) -> Y {
+    Y[n, g, k] = f16(X[n, g, k] * scale[n, g])
+}"""
 SHARES = "def f(X: f32[M, N]) -> Y { Y[i, j] = cumsum[j](X[i, j], reverse=true) * X[i, j] }"
 RESIDUAL = """def f(X: f32[B, N], D: f32[B, N]) -> (Y, norm, peak) {
     Y[b, i] = X[b, i] - D[b, i] / 2
@@ -214,6 +220,7 @@ CASES = {
     "forces": ("pairs", FORCES, [(77, 3), (77,)], [(8192, 3), (8192,)]),
     "nearest": ("folded table", NEAREST, [(70, 19), (150, 19)], [(500000, 64), (256, 64)]),
     "kernel matrix": ("table", KERNEL, [(2, 67, 12)], [(4, 4000, 24)]),
+    "attraction": ("table", ATTRACTION, [(70, 27), (70, 70)], [(6000, 96), (6000, 6000)]),
     "min-plus": ("table", MIN_PLUS, [(30, 21), (21, 72)], [(1500, 1500)] * 2),
     "edges": (
         "nested",
@@ -264,6 +271,7 @@ CASES = {
     "queries": ("folded table in parts", NEAREST, [(30, 9), (600, 9)], [(256, 64), (10**6, 64)]),
     "turned": ("transposing in registers", TURNED, [(36, 36)], [(8192, 8192)]),
     "pixels": ("pointwise", PIXELS, [(22001, 3), (3,)], None),
+    "groups": ("pointwise", GROUPS, [normal(33, 4, 10).astype("f2"), (33, 4)], None),
     "matrices": ("items", MATRICES, [(150, 5, 5)] * 2, [(10**6, 6, 6)] * 2),
     "staged items": ("items", STRESS, [(2, 259, 3, 3)], [(2, 10**6, 3, 3)]),
     "neighbours": (

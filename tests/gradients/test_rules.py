@@ -227,3 +227,13 @@ def test_a_te_scan_with_two_states_of_different_shapes():
 def test_random_programs():
     reports = (run_case(0, number)[1] for number in range(15))
     assert "\n".join(filter(None, reports)) == ""
+
+
+def test_terms_for_the_same_places_share_an_update():
+    fn = tex.parse("""def f(X: f64[V], at: i32[N]) -> Y {
+        squares[i] = X[at[i]] ** 2
+        Y = sum[k](X[at[k]]) + sum[k](squares[k])
+    }""")
+    assert tex.grad(fn).text().count("+=") == 1
+    found = tex.reference(tex.grad(fn), np.float64([1, 2, 3]), np.int32([2, 0, 2]), np.ones(()))
+    assert found.tolist() == [3, 0, 14]

@@ -29,11 +29,11 @@ from tex.auto.strategies.steps import (
     widest_lanes,
 )
 from tex.auto.strategies.transposes import in_register_tiles, in_shared_tiles
-from tex.ir.expr import Buffer
+from tex.ir.expr import Buffer, Load
 from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis
 
-_MOST_LANES = 40
+_MOST_LANES, _MOST_CHANNELS = 40, 4096
 # A smaller problem needs all the threads that it can get.
 _FEWEST_IN_PIXELS = 2**16
 _PLACE_INSTRUCTIONS = 5
@@ -72,17 +72,31 @@ def _share(group: Group, lanes: int, shapes: Shapes) -> _Share:
         return _Share(shapes.divisor(last, lanes))
     if _is_one_run(group, group.accesses, shapes):
         return _Share(lanes)
+    node = group.seed.node
+    bulk = heaviest([*node.loads, *node.stores], node, shapes)
+    if math.lcm(count, lanes) > 4 * lanes and _has_whole_vectors(group, bulk, lanes, shapes):
+        shapes.fix(last * frame[-2].extent)
+        return _Share(lanes)
     if 0 < math.lcm(count, lanes) <= _MOST_LANES and shapes.count(frame) >= _FEWEST_IN_PIXELS:
         shapes.fix(last)
         shapes.divisor(frame[-2].extent, lanes // math.gcd(count, lanes))
         return _Share(math.lcm(count, lanes), channels=count)
-    node = group.seed.node
-    bulk = [access.buffer for access in heaviest([*node.loads, *node.stores], node, shapes)]
-    if count % 2 and _is_one_run(group, bulk, shapes):
+    if count % 2 and _is_one_run(group, [access.buffer for access in bulk], shapes):
         shapes.assume(last > 0)
         return _Share(lanes)
     narrow = shapes.divisor(last, lanes)
     return _Share(narrow, steps=lanes // narrow if narrow < 4 else 1)
+
+
+def _has_whole_vectors(group: Group, bulk: Iterable[Load], lanes: int, shapes: Shapes) -> bool:
+    """Whether the last two axes are a few groups of channels, which together fill vectors."""
+    node, (groups, channels) = group.seed.node, group.seed.inner[-2:]
+    length, steps = shapes.count([groups, channels]), [shapes.count([channels]), 1]
+    is_short = shapes.knows(groups.extent) and length <= _MOST_CHANNELS and length % lanes == 0
+    return is_short and all(
+        [shapes.step(access, axis, node.axes) for axis in (groups, channels)] == steps
+        for access in bulk
+    )
 
 
 def _is_one_run(group: Group, tensors: Iterable[Buffer], shapes: Shapes) -> bool:

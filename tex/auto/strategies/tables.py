@@ -31,7 +31,7 @@ from tex.auto.strategies.steps import (
     written_to,
 )
 from tex.ir.dtypes import size_in_bytes
-from tex.ir.expr import ZERO, Expr
+from tex.ir.expr import ZERO, Expr, Load
 from tex.ir.visit import loads_in, post_order
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
@@ -126,10 +126,16 @@ def _has_operands(node: Node, sides: list[Axis], flow: Dataflow) -> bool:
     statement = statement_of(flow.schedule, node.stage, flow.shapes.analyzer)
     assert statement.reduction is not None
     parts = {part for axis in sides for part, _ in invariants(statement, axis, terms=True)}
-    roots = statement.reduction.expressions()
+    roots, own = statement.reduction.expressions(), _own_entries(node)
     rest: list[Expr] = [*post_order(roots, lambda each: each not in parts)]
-    is_bare = all(each in parts for each in loads_in(rest) if each in rest)
+    is_bare = all(each in parts or each in own for each in loads_in(rest) if each in rest)
     return is_bare and 2 <= len(parts) <= _MOST_OPERANDS and statement.reduction.init is None
+
+
+def _own_entries(node: Node) -> list[Load]:
+    """What every term reads at the place of its entry, as `X[i, d]` in `X[i, d] - X[j, d]`."""
+    place = {axis.index for axis in node.of_kind("spatial")}
+    return [x for x in node.step_loads if set(x.args) == place and len(x.args) == len(place)]
 
 
 def _places(node: Node, reader: Node, shapes: Shapes) -> list[Axis]:

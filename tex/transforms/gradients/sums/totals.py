@@ -8,6 +8,7 @@ from dataclasses import dataclass, replace
 from tex.ir.dtypes import computed_in
 from tex.ir.expr import Const, Expr, Load, Op, Var, all_of, apply, cast
 from tex.tensor.axis import Axis, is_in_sizes
+from tex.tensor.copying import Copier
 from tex.tensor.tensor import Tensor
 from tex.transforms.gradients.sums.contractions import term_of_product, term_of_window
 from tex.transforms.gradients.sums.inversion import Gather, gathers_of, with_tight_ranges
@@ -103,7 +104,8 @@ def _from_padded(
 
 
 def with_scatters(base: Tensor, contributions: Sequence[Contribution], stages: Stages) -> Tensor:
-    """Axes that do not decide the place are summed first."""
+    """Axes that do not decide the place are summed first, and so are terms for the same place."""
+    scatters: list[_Scatter] = []
     for contribution in (with_tight_ranges(each, stages.analyzer) for each in contributions):
         ranges = (bound for axis in contribution.axes for bound in (axis.start, axis.extent))
         placing = {var for each in (*contribution.subscripts, *ranges) for var in each.variables}
@@ -116,8 +118,39 @@ def with_scatters(base: Tensor, contributions: Sequence[Contribution], stages: S
             value = term_of_product(
                 replace(adjoint, guard=()), contribution.narrow, stages.analyzer
             )
-        base = stages.scattered(base, axes, contribution.subscripts, "add", value, condition)
+        scatter = _Scatter(axes, contribution.subscripts, value, condition, contribution.is_product)
+        for number, earlier in enumerate(scatters):
+            if (joined := earlier.with_terms_of(scatter)) is not None:
+                scatters[number] = joined
+                break
+        else:
+            scatters.append(scatter)
+    for each in scatters:
+        base = stages.scattered(base, each.axes, each.subscripts, "add", each.value, each.condition)
     return base
+
+
+@dataclass(frozen=True)
+class _Scatter:
+    axes: Sequence[Axis]
+    subscripts: tuple[Expr, ...]
+    value: Expr
+    condition: Expr
+    is_product: bool
+
+    @property
+    def _places(self) -> list[Expr]:
+        bounds = (bound for axis in self.axes for bound in (axis.start, axis.extent))
+        return [*bounds, *self.subscripts, self.condition]
+
+    def with_terms_of(self, other: _Scatter) -> _Scatter | None:
+        """None unless both go to the same places. A matrix product has to stay one."""
+        if self.is_product or other.is_product or len(self.axes) != len(other.axes):
+            return None
+        move = Copier({a.index: b.index for a, b in zip(other.axes, self.axes)})
+        if [*map(move, other._places)] != self._places:
+            return None
+        return replace(self, value=self.value + move(other.value))
 
 
 class _Summation:
