@@ -94,6 +94,11 @@ CASES = {
     ),
     "total beside rows": ("rfactor", X, "Y[i] = max[j](X[i, j]) - sum[a, b](X[a, b])"),
     "broadcast": ("group_dimension", X, "Y[i, j < N] = mean[k](X[i, k])"),
+    "diagonal sums": (
+        "group_dimension",
+        X,
+        "Y[i, j] = sum[k](X[i, k] * X[0, j]) if j == i + 1 else 2",
+    ),
     "table": ("hoist", X, "Y[i, j] = X[i, j] * cos(f32(j)) + sigmoid(X[0, j])"),
     "groups": (
         "split_dimension",

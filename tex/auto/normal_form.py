@@ -293,7 +293,8 @@ class _Rules:
         shapes = self._shapes
         for axis in statement.axes if statement.reduction and is_box(statement) else ():
             is_long = shapes.knows(axis.extent) and shapes.count([axis]) > _SHORT
-            if is_long and not subformulas.involves(statement, axis):
+            has_one_place = subformulas.only_place(statement, axis) is not None
+            if is_long and (has_one_place or not subformulas.involves(statement, axis)):
                 shapes.assume(axis.extent > 0)
                 self._schedule.group_dimension(stage, axis, Value(axis.extent))
                 self._inline_copy(stage)

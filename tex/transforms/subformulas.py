@@ -3,14 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Iterator
+from dataclasses import replace
 
 from tex.ir.dtypes import INDEX, is_float
-from tex.ir.expr import Expr, Op, Var, ceil_div, equal
+from tex.ir.expr import ZERO, Expr, Op, Var, all_of, ceil_div, conjuncts, equal, select
 from tex.ir.operators import BINARY_FLOAT_FUNCTIONS, FLOAT_FUNCTIONS
 from tex.ir.visit import post_order, rewrite, substitute
 from tex.tensor.axis import Axis, LoopVar, loop_variables
-from tex.tensor.subscripts import inside_axes
-from tex.transforms.statements import Rewritten, Statement, is_safe
+from tex.tensor.subscripts import in_range, inside_axes
+from tex.transforms.statements import Rewritten, Statement, is_box, is_safe
 
 _COSTLY = (*FLOAT_FUNCTIONS, *BINARY_FLOAT_FUNCTIONS, "pow", "div", "philox")
 
@@ -85,6 +86,8 @@ def by_quotient(statement: Statement, axis: Axis, base: Expr) -> Rewritten | Non
         others = [each for each in statement.axes if each is not axis]
         op, values = statement.new_stage("groups", others, definition.formulas, statement.reduction)
         return [op, statement.redefined(values)]
+    if analyzer.equal(base, axis.extent) and (place := only_place(statement, axis)) is not None:
+        return _at_one_place(statement, axis, place)
     high = Axis(LoopVar(f"{axis.name}.high"), analyzer.simplify(ceil_div(axis.extent, base)))
     low = Axis(LoopVar(f"{axis.name}.low"), analyzer.simplify(base))
     axes = [high if each is axis else each for each in statement.axes]
@@ -102,3 +105,27 @@ def by_quotient(statement: Statement, axis: Axis, base: Expr) -> Rewritten | Non
 def involves(statement: Statement, axis: Axis) -> bool:
     """Whether its results can change along this axis."""
     return any(axis.index in each.variables for each in statement.definition.expressions())
+
+
+def only_place(statement: Statement, axis: Axis) -> Expr | None:
+    """The one value of this axis at which a reduction's condition leaves it any terms."""
+    reduction = statement.reduction
+    if reduction is None or reduction.init or axis.start is not ZERO or not is_box(statement):
+        return None
+    barred = {axis.index, *(each.index for each in reduction.axes)}
+    for condition in conjuncts(reduction.condition):
+        if isinstance(condition, Op) and condition.name == "eq" and axis.index in condition.args:
+            place = condition.args[condition.args[0] is axis.index]
+            if place.pure and barred.isdisjoint(place.variables):
+                return place
+    return None
+
+
+def _at_one_place(statement: Statement, axis: Axis, place: Expr) -> Rewritten:
+    assert statement.reduction is not None
+    there = statement.reduction.mapped(lambda each: substitute(each, {axis.index: place}))
+    there = replace(there, condition=all_of([in_range(place, axis.extent), there.condition]))
+    others = [each for each in statement.axes if each is not axis]
+    op, totals = statement.new_stage("groups", others, there.results, there)
+    pairs = zip(totals, there.reducer.identity, strict=True)
+    return [op, statement.finished_from([select(equal(axis.index, place), *e) for e in pairs])]
