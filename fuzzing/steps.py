@@ -187,6 +187,11 @@ def _inline_into(p: Pick) -> None:
 
 
 @_step(1)
+def _duplicate(p: Pick) -> None:
+    p.s.duplicate(p.stage.tensors[0], [p.later_stage()])
+
+
+@_step(1)
 def _merge_exponentials(p: Pick) -> None:
     p.s.merge_exponentials(p.stage)
 

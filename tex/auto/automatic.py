@@ -16,6 +16,7 @@ from tex.auto.normal_form import inline_free_formulas, normalise
 from tex.auto.planning.candidates import Candidate, Strategy
 from tex.auto.planning.planner import apply_cheapest_plan
 from tex.auto.planning.plans import Review
+from tex.auto.planning.sparse_tables import share_out_sparse_tables
 from tex.auto.sequences.cells import offer_cells
 from tex.auto.sequences.preparing import prepare_sequences
 from tex.auto.sequences.ragged import offer_ragged_updates
@@ -105,6 +106,7 @@ def plan_kernels(s: Schedule, shapes: Shapes) -> dict[Candidate, Stage]:
     strategies = GPU_STRATEGIES if shapes.target.has_threads else CPU_STRATEGIES
     prepare_sequences(s, shapes)
     inline_free_formulas(s, shapes)
+    share_out_sparse_tables(s, shapes)
     if streams := prepare_streams(s, shapes):
         strategies = (partial(offer_streams, streams), *strategies)
     regroup_products(s, shapes)

@@ -19,6 +19,7 @@ from tex.schedule.groups import StageGroup
 from tex.schedule.sequences import SequenceSteps
 from tex.schedule.stage import Stage
 from tex.schedule.steps.derived_stages import can_widen, copy_of, factored, widened, written_through
+from tex.schedule.steps.duplicates import comparing_stage
 from tex.schedule.steps.exponentials import find_peak, merged
 from tex.schedule.steps.factors import factor_apart
 from tex.schedule.steps.pieces import PieceSteps
@@ -268,6 +269,28 @@ class Schedule(TileRewriteSteps, SequenceSteps, PieceSteps):
         self._redirect(
             stages, read, lambda at: substitute(formula, dict(zip(axes, at, strict=True)))
         )
+
+    @primitive
+    def duplicate(self, tensor: StageKey, readers: StageKey | Sequence[StageKey]) -> Tensor:
+        """Gives `readers` the stage `S.copy`, which computes the same and has its own schedule.
+
+        S[i] = sum[k](A[i, k]);  C[i] = S[i] * 2   ->   S.copy[i] = sum[k](A[i, k]);  C reads that
+        """
+        source, read = self[tensor], self.tensor(tensor)
+        statement = self._rewritable("duplicate", source)
+        definition = statement.definition
+        if definition.scatter or (definition.reduction and not statement.reduction):
+            raise source.refusal("duplicate", "it is an update, a scan or a sort")
+        if statement.reduction and (comparing := comparing_stage(self, source)):
+            reason = f"{comparing.name} compares its values, which two copies could round apart"
+            raise source.refusal("duplicate", reason)
+        stages = self._readers_of("duplicate", read, readers)
+        op, _ = statement.new_stage(
+            "copy", statement.axes, definition.formulas, statement.reduction
+        )
+        self._insert(op, self.stages.index(source) + 1)
+        self._redirect(stages, read, lambda at: Load(op.output(read.value_index), at))
+        return op.output(read.value_index)
 
     @primitive
     def merge_exponentials(self, tensor: StageKey) -> None:

@@ -2,10 +2,10 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from functools import partial
 
-from tex.auto.costs.counting import tensor_bytes
+from tex.auto.costs.counting import Sweep, tensor_bytes, work_of
 from tex.auto.costs.instructions import instructions_in
 from tex.auto.costs.machine import Work, machine_for
 from tex.auto.facts.access_patterns import fastest_axis, heaviest
@@ -23,22 +23,33 @@ from tex.auto.strategies.steps import (
     vectorized,
 )
 from tex.ir.dtypes import size_in_bytes
+from tex.ir.expr import Buffer
 from tex.schedule.stage import Stage
 from tex.target import WARP_SIZE
 from tex.tensor.axis import Axis
 from tex.tensor.subscripts import inside_axes, is_safe_place
 
+_WIDEST_ROW = 512
+
 
 def offer_nested(flow: Dataflow) -> Iterator[Candidate]:
+    for reader, nodes in nests_in(flow):
+        work = _work(nodes, reader, flow.shapes.trial())
+        apply = partial(_schedule, nodes, reader, flow.shapes)
+        yield Candidate("nested", [*nodes, reader], work, apply, reserves=_ragged(reader))
+
+
+def nests_in(flow: Dataflow) -> Iterator[tuple[Node, list[Node]]]:
+    """Each reader with one of the reductions that it can compute as it goes, and with all."""
+    nests: dict[Node, list[Node]] = {}
     for node in flow.open_nodes:
-        if is_nested(node, flow):
-            (reader,) = node.consumers
-            work = _work(node, reader, flow.shapes.trial())
-            apply = partial(_schedule, node, reader, flow.shapes)
-            yield Candidate("nested", [node, reader], work, apply, reserves=_ragged(reader))
+        if _is_nested(node, flow):
+            nests.setdefault(node.consumers[0], []).append(node)
+            yield node.consumers[0], [node]
+    yield from ((reader, nodes) for reader, nodes in nests.items() if len(nodes) > 1)
 
 
-def is_nested(node: Node, flow: Dataflow) -> bool:
+def _is_nested(node: Node, flow: Dataflow) -> bool:
     """Whether its one reader needs it in one place, and no more often than it has elements."""
     if not node.regroups or not node.is_box or node.is_stored or len(node.consumers) != 1:
         return False
@@ -71,14 +82,33 @@ def _run_of(reader: Node) -> list[Axis]:
     return [axis for axis in reader.axes if axis.kind == "reduce" or axis.index in varying]
 
 
-def _team(node: Node, shapes: Shapes) -> tuple[int, int]:
-    """The threads that share the inner reduction, and their lanes."""
+def axes_across(nodes: Sequence[Node], reader: Node, shapes: Shapes) -> list[Axis]:
+    """The axis along the reader's rows, if all its points need the same entries."""
+    tensors = _tensors(nodes)
+    used = {var for load in reader.loads if load.buffer in tensors for var in load.variables}
+    axis, run = fastest_axis(reader.stores[0], reader, shapes), _run_of(reader)
+    if axis is None or not run or axis in set(run) or axis.index in used:
+        return []
+    is_steady = all(axis.index not in (each.start + each.extent).variables for each in run)
+    is_short = shapes.knows(axis.extent) and 1 < shapes.count([axis]) <= _WIDEST_ROW
+    return [axis] if is_steady and is_short else []
+
+
+def _lanes(node: Node, shapes: Shapes) -> int:
+    """0 if its terms lie far apart."""
     last, loads = node.axes[-1], heaviest(node.loads, node, shapes)
     if not any(fastest_axis(load, node, shapes) is last for load in loads):
-        return 1, 1
-    lanes = shapes.divisor(last.extent, lanes_for(load.dtype for load in loads))
-    team = clamp(power_at_least(shapes.count(node.of_kind("reduce")) // lanes // 2), 1, WARP_SIZE)
-    return knob(node.stage, "threads", team, around(team, 1, WARP_SIZE), shapes), lanes
+        return 0
+    return shapes.divisor(last.extent, lanes_for(load.dtype for load in loads))
+
+
+def _team(nodes: Sequence[Node], shapes: Shapes) -> int:
+    """The threads that share each inner reduction."""
+    counts = ((shapes.count(each.of_kind("reduce")), _lanes(each, shapes)) for each in nodes)
+    if not (runs := [terms // lanes for terms, lanes in counts if lanes]):
+        return 1
+    team = clamp(power_at_least(max(runs) // 2), 1, WARP_SIZE)
+    return knob(nodes[0].stage, "threads", team, around(team, 1, WARP_SIZE), shapes)
 
 
 def _height(reader: Node, team: int, shapes: Shapes) -> int:
@@ -89,41 +119,66 @@ def _height(reader: Node, team: int, shapes: Shapes) -> int:
     return knob(reader.stage, "height", height, around(height, 1, 2 * THREADS // team), shapes)
 
 
-def _work(node: Node, reader: Node, shapes: Shapes) -> Work:
-    assert node.definition is not None
+def _work(nodes: Sequence[Node], reader: Node, shapes: Shapes) -> Work:
     assert reader.definition is not None
-    (team, lanes), entries = _team(node, shapes), shapes.count(reader.axes)
-    height, terms = _height(reader, team, shapes), shapes.count(node.of_kind("reduce"))
-    own = instructions_in(reader.definition.expressions()) + 3 * team.bit_length()
-    fetched = entries * terms * max((size_in_bytes(load.dtype) for load in node.loads), default=0)
-    sizes = [tensor_bytes(each, shapes) for each in {load.buffer for load in node.loads}]
-    is_cached = max(sizes, default=0) <= machine_for(shapes).cached_bytes
-    run = _run_of(reader)
-    rows = shapes.count(axis for axis in reader.axes if axis not in set(run))
+    team, across, run = _team(nodes, shapes), axes_across(nodes, reader, shapes), _run_of(reader)
+    axes = [axis for axis in reader.axes if axis not in set(across)]
+    entries, height = shapes.count(axes), _height(reader, team, shapes)
+    width = -(-shapes.count(across) // team)
+    own = width * instructions_in(reader.definition.expressions()) + 3 * team.bit_length()
+    rows = shapes.count(axis for axis in axes if axis not in set(run))
     blocks = max(rows // (1 if run else height), 1)
+    parts = [_inner_work(node, entries, team, shapes) for node in nodes]
+    if across:
+        parts.append(work_of([Sweep(reader, [*axes, *across])], shapes, [*_tensors(nodes)]))
     return Work(
-        memory_bytes=min(sum(sizes), 2 * fetched) if is_cached else fetched,
-        cache_bytes=fetched,
-        instructions=entries
-        * (terms * instructions_in(node.definition.expressions()) / 2 + team * own),
-        access_cycles=entries * terms * len(node.loads) / (lanes * (8 if team > 1 else 1)),
+        memory_bytes=sum(each.memory_bytes for each in parts),
+        cache_bytes=sum(each.cache_bytes for each in parts),
+        instructions=entries * team * own + sum(e.instructions for e in parts[: len(nodes)]),
+        access_cycles=sum(each.access_cycles for each in parts[: len(nodes)]),
         blocks=blocks,
         threads=team * height,
-        waits=2 * entries / (blocks * height) * max(terms / (team * lanes * 4), 1),
+        waits=2 * entries / (blocks * height) * max(each.waits for each in parts[: len(nodes)]),
     )
 
 
-def _schedule(node: Node, reader: Node, shapes: Shapes) -> Stage:
+def _tensors(nodes: Sequence[Node]) -> set[Buffer]:
+    return {tensor for node in nodes for tensor in node.stage.tensors}
+
+
+def _inner_work(node: Node, entries: int, team: int, shapes: Shapes) -> Work:
+    """Of so many entries of one reduction. Its `waits` are those of one entry."""
+    assert node.definition is not None
+    lanes, terms = _lanes(node, shapes) or 1, shapes.count(node.of_kind("reduce"))
+    fetched = entries * terms * max((size_in_bytes(load.dtype) for load in node.loads), default=0)
+    sizes = [tensor_bytes(each, shapes) for each in {load.buffer for load in node.loads}]
+    is_cached = max(sizes, default=0) <= machine_for(shapes).cached_bytes
+    return Work(
+        memory_bytes=min(sum(sizes), 2 * fetched) if is_cached else fetched,
+        cache_bytes=fetched,
+        instructions=entries * terms * instructions_in(node.definition.expressions()) / 2,
+        access_cycles=entries * terms * len(node.loads) / (lanes * (8 if team > 1 else 1)),
+        waits=max(terms / (team * lanes * 4), 1),
+    )
+
+
+def _schedule(nodes: Sequence[Node], reader: Node, shapes: Shapes) -> Stage:
     """A block has one result of a reader that folds, so its threads stay together in the loops."""
-    (team, lanes), stage, inner = _team(node, shapes), reader.stage, node.stage
+    team, stage, across = _team(nodes, shapes), reader.stage, axes_across(nodes, reader, shapes)
     height, terms = _height(reader, team, shapes), _run_of(reader)
-    steady = [axis for axis in reader.axes if axis not in set(terms)]
-    arrange(stage, [*steady, *terms])
+    steady = [axis for axis in reader.axes if axis not in set(terms) and axis not in set(across)]
+    arrange(stage, [*steady, *terms, *across])
     rows = fused(stage, steady)
     rest, site = on_threads(stage, terms[-1] if terms else rows, height, "threadIdx.y")
     bind(stage, rows if terms else rest, "blockIdx.x")
-    inner.compute_at(stage, site)
-    rest, _ = vectorized(inner, node.axes[-1], lanes)
-    rest, _ = on_threads(inner, rest, team)
-    inner.unroll(inner.split(rest, factor=2)[1])
+    for axis in across:
+        # The threads that have shared an entry's terms then share the row that it weighs.
+        shapes.fix(axis.extent)
+        lanes = shapes.divisor(axis.extent, lanes_for([stage.tensors[0].dtype]))
+        stage.unroll(on_threads(stage, vectorized(stage, axis, lanes)[0], team)[0])
+    for node in nodes:
+        node.stage.compute_at(stage, site)
+        rest, _ = vectorized(node.stage, node.axes[-1], _lanes(node, shapes) or 1)
+        rest, _ = on_threads(node.stage, rest, team)
+        node.stage.unroll(node.stage.split(rest, factor=2)[1])
     return stage

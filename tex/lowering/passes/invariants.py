@@ -9,6 +9,7 @@ import math
 from collections.abc import Iterator
 from dataclasses import replace
 
+from tex.ir.dtypes import INDEX
 from tex.ir.expr import TRUE, ZERO, Buffer, Call, Const, Expr, Load, Op, Var, conjuncts
 from tex.ir.function import LoopFunction
 from tex.ir.operators import FLOAT_FUNCTIONS
@@ -84,6 +85,9 @@ def _hoisted(nest: Stmt) -> Body:
             loops += (stmt,) if isinstance(stmt, For) else ()
             guards += tuple(conjuncts(stmt.condition)) if isinstance(stmt, If) else ()
             return map_bodies(stmt, lambda body: tuple(changed(e, loops, guards) for e in body))
+        if any(not each.pure and each.args and each.args[0].dtype == INDEX for each in guards):
+            # Past the end of a range that data gives, no operand is set.
+            return stmt
         places: dict[Expr, Expr] = {}
         for value, own in invariants(stmt.value, loops):
             others = names | {each.var for each in loops if each not in own}

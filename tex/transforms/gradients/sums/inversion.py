@@ -218,7 +218,17 @@ def _inside(axis: Axis) -> list[Expr]:
             pass
         case extent:
             pass
-    return [axis.start <= axis.index, axis.index < Analyzer().simplify(axis.start + extent)]
+    starts, stops = (
+        _operands(axis.start, "max"),
+        _operands(Analyzer().simplify(axis.start + extent), "min"),
+    )
+    return [*(each <= axis.index for each in starts), *(axis.index < each for each in stops)]
+
+
+def _operands(limit: Expr, name: str) -> tuple[Expr, ...]:
+    """A limit from data gives the same condition whether or not it has been clamped."""
+    is_clamped = isinstance(limit, Op) and limit.name == name and not limit.pure
+    return limit.args if is_clamped else (limit,)
 
 
 def _same_place(subscript: Expr, index: Var) -> Expr:
