@@ -78,6 +78,9 @@ NEAREST = """def f(A: f32[M, D], B: f32[N, D]) -> (at, least) {
 }"""
 KERNEL = "def f(X: f32[L, N, D]) -> K { K[b, i, j] = 1 / (1 + max[d](X[b, i, d] - X[b, j, d])) }"
 MIN_PLUS = "def f(A: f32[M, K], B: f32[K, N]) -> C { C[i, j] = min[k](A[i, k] + B[k, j]) }"
+SHIFTED = """def f(A: f32[M, K], B: f32[K, N], w: f32[K]) -> C {
+    C[i, j] = min[k](A[i, k] * B[k, j] + w[k])
+}"""
 EDGES = """def f(Q: f32[N, D], at: i32[N + 1], to: i32[E]) -> Y {
     Y[i < N] = sum[at[i] <= e < at[i + 1]](tanh(sum[d](Q[i, d] * Q[to[e], d]) / 9))
 }"""
@@ -221,6 +224,12 @@ CASES = {
     "nearest": ("folded table", NEAREST, [(70, 19), (150, 19)], [(500000, 64), (256, 64)]),
     "kernel matrix": ("table", KERNEL, [(2, 67, 12)], [(4, 4000, 24)]),
     "attraction": ("table", ATTRACTION, [(70, 27), (70, 70)], [(6000, 96), (6000, 6000)]),
+    "a factor of the terms alone": (
+        "table",
+        SHIFTED,
+        [(30, 21), (21, 72), (21,)],
+        [(1500, 1500), (1500, 1500), (1500,)],
+    ),
     "min-plus": ("table", MIN_PLUS, [(30, 21), (21, 72)], [(1500, 1500)] * 2),
     "edges": (
         "nested",

@@ -219,6 +219,10 @@ def _schedule(table: _Table, flow: Dataflow) -> Stage:
             s.hoist(stage, axis, terms=True)
         place = s.stages.index(stage)
         operands += s.stages[place - (len(s.stages) - before) : place]
+    # What follows neither side, such as a mask of the terms, may now be part of a later operand.
+    for shared in [each for each in operands if each.tensors[0] not in s.inputs(stage)]:
+        shared.compute_inline()
+        operands.remove(shared)
     sinks = [(each.stage, list(places)) for each, places in zip(table.readers, table.places)]
     if table.parts > 1:
         sinks = [_partial_sink(*each, table, s) for each in sinks]
