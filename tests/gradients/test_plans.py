@@ -130,3 +130,24 @@ def test_a_gradient_costs_a_few_forward_passes(source):
     sizes = {name: size for name, size in SIZES.items() if name in source}
     forward = fn.specialize(**sizes).plan(target=HOPPER)
     assert plan_of_gradient(source, **sizes).seconds < 8 * forward.seconds
+
+
+VIEWS = {
+    "slices of one tensor": """def f(X: bf16[N, 3 * H * 64], H: size) -> O {
+        S[h < H, i, j] = f32(sum[d < 64](X[i, h * 64 + d] * X[j, (H + h) * 64 + d]))
+        O[i, h, d < 64] = sum[j](bf16(tanh(S[h, i, j])) * X[j, (2 * H + h) * 64 + d])
+    }""",
+    "merged heads": """def f(Q: bf16[H, N, 64], V: bf16[N, H * 64], l: f32[H, N]) -> O {
+        S[h, i, j] = f32(sum[d](Q[h, i, d] * Q[h, j, d]))
+        O[i, c] = bf16(f32(sum[j](bf16(tanh(S[c // 64, i, j])) * V[j, c])) / l[c // 64, i])
+    }""",
+    "a range from data": """def f(Q: bf16[H, N, 64], V: bf16[H, N, 64], start: i32[N]) -> O {
+        S[h, i, j] = f32(sum[d](Q[h, i, d] * Q[h, j, d]))
+        O[h, i, d] = sum[start[i] <= j <= i](bf16(tanh(S[h, i, j])) * V[h, j, d])
+    }""",
+}
+
+
+@pytest.mark.parametrize("source", VIEWS.values(), ids=VIEWS)
+def test_the_gradient_of_a_product_stays_one_whatever_its_subscripts(source):
+    assert plan_of_gradient(source, H=4, N=8192).workspace_bytes < 2 * 8192**2

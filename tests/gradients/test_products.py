@@ -113,3 +113,21 @@ def test_experts_with_an_activation_need_no_table_for_each_expert():
     assert not dx[4].any()
     large = tex.grad(fn).specialize(T="bf16", M=8192, K=256, N=512, E=64)
     assert large.plan(target="cuda -arch=sm_90a").workspace_bytes < 64 * 8192 * 512
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Y[h < 2, i, j] = sum[d < 2](X[i, 2 * h + d] * X[j, 2 + 2 * h + d])",
+        "Y[i, c] = sum[j](X[i, j] * X[j, c]) / X[c // 3, i]",
+        "Y[i, d] = sum[start[i] <= j <= i](X[i, j] * X[j, d])",
+    ],
+)
+def test_products_of_views_against_differences(body):
+    fn = tex.parse(f"def f(X: f64[6, 6], start: i32[6]) -> Y {{ {body} }}")
+    x, step = numbers.uniform(1, 2, (6, 6)), 1e-6 * numbers.normal(size=(6, 6))
+    start = np.int32([0, 0, 3, 1, 4, 4])
+    change = tex.reference(fn, x + step, start) - tex.reference(fn, x - step, start)
+    dy = numbers.normal(size=change.shape)
+    dx = tex.reference(tex.grad(fn), x, start, dy)
+    np.testing.assert_allclose((dx * step).sum(), (dy * change).sum() / 2, rtol=1e-6)

@@ -37,7 +37,15 @@ def factors_of(op: ComputeOp) -> list[Expr] | None:
     summed = {axis.index for axis in op.reduce_axis}
     term = Product.of(unmasked(op.reduction).sources[0])
     factors = [each for each in term.powers if not summed.isdisjoint(each.variables)]
-    return factors if has_reuse([_unchosen(each, summed) for each in factors], op.axis) else None
+    shared = [_undivided(_unchosen(each, summed)) for each in factors]
+    return factors if has_reuse(shared, op.axis) else None
+
+
+def _undivided(factor: Expr) -> Expr:
+    """Without subscripts such as `c // D`: all the columns of a head share its weights."""
+    subscripts = (each for load in loads_in([factor]) for each in load.args)
+    quotients = (each for each in subscripts if isinstance(each, Op) and each.name == "floordiv")
+    return rewrite(factor, lambda node: node, done=dict.fromkeys(quotients, ZERO))
 
 
 def _unchosen(factor: Expr, kept: Set[Var] = frozenset()) -> Expr:
@@ -116,7 +124,7 @@ def _unproved_indices(factors: Sequence[Expr], inside: Analyzer) -> set[Var]:
 
 def _is_scaled_read(product: Product, narrow: str | None) -> bool:
     """Whether it is a read of the right type, times factors that have fewer indices."""
-    whole = [each for each in product.powers if loop_variables(each) == product.indices]
+    whole = [each for each in product.powers if loop_variables(_undivided(each)) == product.indices]
     if len(whole) != 1 or product.powers[whole[0]] != 1 or _tensor_read_by(whole[0]) is None:
         return False
     return narrow not in HALVES or _type_of(whole[0]) == narrow
@@ -131,10 +139,14 @@ def term_of_product(adjoint: Adjoint, narrow: str | None, inside: Analyzer) -> E
     """Factors with fewer indices join one that has them all, and so do the conditions."""
     product, hosts = adjoint.product, dict[Expr, Product]()
     indices = {factor: loop_variables(_unchosen(factor)) for factor in product.powers}
+    whole = {factor: loop_variables(_undivided(_unchosen(factor))) for factor in product.powers}
     # A factor that is computed anyway takes in others at no cost.
-    for factor in sorted(product.powers, key=lambda f: (-len(indices[f]), _is_an_input(f))):
+    for factor in sorted(
+        product.powers, key=lambda f: (-len(indices[f]), -len(whole[f]), _is_an_input(f))
+    ):
         own = Product(product.dtype, 1, {factor: product.powers[factor]})
-        host = next((h for h in hosts if indices[factor] <= indices[h]), factor)
+        fitting = (h for h in hosts if indices[factor] <= indices[h] and whole[factor] <= whole[h])
+        host = next(fitting, factor)
         hosts[host] = hosts[host] * own if host in hosts else own
     values = [_rounded(hosts[host].value, narrow) for host in product.powers if host in hosts]
     guarded = _guarded(values, adjoint.guard, inside)

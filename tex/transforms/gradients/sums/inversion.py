@@ -10,7 +10,7 @@ from tex.arith.analyzer import Analyzer
 from tex.arith.polynomial import Poly
 from tex.ir.dtypes import INDEX
 from tex.ir.expr import ZERO, Const, Expr, Op, Var, all_of, any_of, apply, cast, equal
-from tex.ir.visit import rewrite, substitute
+from tex.ir.visit import loads_in, rewrite, substitute
 from tex.tensor.axis import Axis, is_in_sizes, loop_variables
 from tex.tensor.loops import Counter
 from tex.tensor.numbers.values import is_free_of_data
@@ -177,7 +177,11 @@ def _gather(
     unsolved = [*(equal(gap, 0) for gap in equations.open), *map(solved, by_data)]
     ragged = [axis for axis in contribution.axes if not _is_a_box(axis)]
     of_ragged = [solved(c) for a in ragged if a.index not in equations.free for c in _inside(a)]
-    searched = [*unsolved, *(each for each in of_ragged if not each.pure)]
+    # A search costs no more than a table of pairs that the terms read anyway, such as scores.
+    reads = loads_in(map(solved, contribution.adjoint.product.powers))
+    tables = [{*x.args} for x in reads if contribution.is_product]
+    by_range = (c for c in of_ragged if not any(loop_variables(c) <= each for each in tables))
+    searched = [*unsolved, *(each for each in by_range if not each.pure)]
     if not at_any_cost and any(not each.variables.isdisjoint(equations.free) for each in searched):
         return None
     needs = _needs(equations.divisors, contribution.axes, analyzer)

@@ -6,8 +6,8 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tex.ir.dtypes import computed_in
-from tex.ir.expr import Const, Expr, Load, Op, Var, all_of, apply, cast
-from tex.tensor.axis import Axis, is_in_sizes
+from tex.ir.expr import ZERO, Const, Expr, Load, Op, Var, all_of, apply, cast
+from tex.tensor.axis import Axis, is_in_sizes, loop_variables
 from tex.tensor.copying import Copier
 from tex.tensor.tensor import Tensor
 from tex.transforms.gradients.sums.contractions import term_of_product, term_of_window
@@ -73,6 +73,8 @@ def total_of(
     unpadded = (_from_padded(each, axes, dtype, stages) for each in contributions)
     for contribution in filter(None, unpadded):
         found = gathers_of(contribution, axes, stages.analyzer, at_any_cost=stages.inline)
+        if found and (placed := _summed_in_place(contribution, found, stages)):
+            contribution, found = placed, gathers_of(placed, axes, stages.analyzer)
         scatters += [contribution] if found is None else []
         gathers += [(contribution, gather) for gather in found or ()]
     parts = []
@@ -101,6 +103,29 @@ def _from_padded(
     if (adjoint := total.as_adjoint(name, stages)) is None:
         return None
     return Contribution(contribution.tensor, padding.subscripts, padding.axes, adjoint)
+
+
+def _summed_in_place(
+    contribution: Contribution, found: Sequence[Gather], stages: Stages
+) -> Contribution | None:
+    """A product that goes to a view of a tensor, such as `[h * D + d]`, keeps the view's indices.
+
+    In those of the tensor, each of its factors would seem to change with every index.
+    """
+    subscripts, (gather, *others) = contribution.subscripts, found
+    if not contribution.is_product or others or stages.inline:
+        return None
+    place = {v: n for n, at in enumerate(subscripts) for v in loop_variables(at)}
+    axes = sorted((a for a in contribution.axes if a.index in place), key=lambda a: place[a.index])
+    summed = tuple(axis for axis in contribution.axes if axis.index not in place)
+    is_view = summed and {a.index for a in summed} == {a.index for a in gather.summed}
+    is_box = all(a.start is ZERO and is_in_sizes(a.extent) for a in axes)
+    merges = any(len(loop_variables(at)) > 1 for at in subscripts)
+    if not (is_view and is_box and merges and all(at.pure for at in subscripts)):
+        return None
+    summation = _Summation(contribution, Gather(summed, contribution.adjoint), axes, stages)
+    adjoint = summation.result(adjoint_name(contribution.tensor), is_whole=False)
+    return replace(contribution, axes=tuple(axes), adjoint=adjoint, is_product=False)
 
 
 def with_scatters(base: Tensor, contributions: Sequence[Contribution], stages: Stages) -> Tensor:
