@@ -5,6 +5,7 @@ import numpy as np
 import pytest
 
 import tex
+from support.automatic import schedule_of
 from support.layers import AMPERE, HOPPER, TARGETS, check, drawn, outlines, strategies
 from support.sass import sass
 
@@ -334,3 +335,54 @@ def test_blocks_share_the_pages_of_a_long_sequence_without_a_copy(dtype, target)
     large = outlines(fn, {"H": 8, "D": 128, "P": 4096, "L": 4001})
     assert fn.plan(*large, target="cuda -arch=sm_90a").workspace_bytes < 2**20
     check_stream(fn, {"H": 4, "D": 16, "P": 7, "L": 65}, target, page=np.int32(np.arange(65) % 7))
+
+
+def test_the_estimate_counts_only_the_listed_tiles():
+    def seconds(condition):
+        fn = masked(condition)
+        return fn.plan(*outlines(fn, LARGE), target="cuda -arch=sm_90a").seconds
+
+    assert seconds("j <= i and (j < 4 or i - j < 512)") < seconds("j <= i") / 2
+
+
+def test_values_from_a_projection_are_no_table_beside_the_scores():
+    fn = tex.parse("""def f(Q: bf16[N, D], K: bf16[N, D], X: bf16[N, C], W: bf16[D, C]) -> O {
+        V[j, d] = bf16(f32(sum[c](X[j, c] * W[d, c])))
+        S[i, j] = f32(sum[d](Q[i, d] * K[j, d]))
+        O[i, d] = sum[j](bf16(exp(S[i, j] - max[k](S[i, k]))) * V[j, d])
+    }""")
+    assert strategies(fn, outlines(fn, {"N": 2**15, "D": 64, "C": 512})) == ["tensor cores", STREAM]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_one_formula_combines_two_streams(target):
+    fn = tex.parse("""def f(Q: bf16[M, D], K: bf16[N, D], R: bf16[G, D]) -> Y {
+        Y[i] = max[j](f32(sum[d](Q[i, d] * K[j, d]))) - max[j](f32(sum[d](Q[i, d] * R[j, d])))
+    }""")
+    arguments = drawn(fn, {"M": 24, "N": 40, "G": 32, "D": 16})
+    assert strategies(fn, arguments, target) == [STREAM, STREAM]
+    check(fn, arguments, target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_fold_over_one_of_two_row_axes(target):
+    fn = tex.parse("""def f(Q: bf16[H, M, D], K: bf16[N, D]) -> Y {
+        Y[h] = sum[i, j](tanh(f32(sum[d](Q[h, i, d] * K[j, d]))))
+    }""")
+    large = outlines(fn, {"H": 256, "M": 96, "N": 128, "D": 256})
+    assert tex.lower(tex.auto_schedule(fn, *large, target=HOPPER), target=HOPPER)
+    check_stream(fn, {"H": 2, "M": 16, "N": 24, "D": 16}, target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_bound_that_is_gathered_is_looked_up_beforehand(target):
+    fn = tex.parse("""def f(Q: bf16[M, D], K: bf16[N, D], start: i32[G], part: i32[M]) -> Y {
+        S[i, j] = f32(sum[d](Q[i, d] * K[j, d])) if start[part[i]] <= j else -inf
+        Y[i] = logsumexp[j](S[i, j])
+    }""")
+    given = {"start": np.int32([5, 700, 2040]), "part": np.int32(np.arange(9) % 3)}
+    arguments = drawn(fn, {"M": 9, "N": 2048, "G": 3, "D": 16}, **given)
+    s = schedule_of(fn, arguments, multiprocessors=1)
+    assert any(stage.name.endswith(".side") for stage in s.stages)
+    found = tex.build(s, target=target)(*arguments)
+    np.testing.assert_allclose(found, tex.reference(fn, *arguments), rtol=1e-5)

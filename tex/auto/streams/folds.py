@@ -6,6 +6,7 @@ Such a product is a *table*, such as attention's scores. A reduction over its co
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Collection, Iterator
 from dataclasses import dataclass, field, replace
 
@@ -82,7 +83,10 @@ def subgraphs_of(s: Schedule, shapes: Shapes) -> list[Subgraph]:
     projections: list[Subgraph] = []
     for table, subgraph in alone.items():
         # A projection may share folds with the scores, but is finished before those can start.
-        if any(entries.get(fold, 0) > entries[table] for fold in subgraph.folds):
+        rivals = (t for t, other in alone.items() if set(other.folds) & set(subgraph.folds))
+        larger = (each for each in rivals if entries[each] > entries[table])
+        is_factor = any(_extents(table) - _extents(each) for each in larger)
+        if is_factor or any(entries.get(fold, 0) > entries[table] for fold in subgraph.folds):
             projections.append(subgraph)
             continue
         sharing = [each for each in found if set(each.folds) & set(subgraph.folds)]
@@ -94,6 +98,10 @@ def subgraphs_of(s: Schedule, shapes: Shapes) -> list[Subgraph]:
     found += projections
     loops = loops_of_stages(s) if found else {}
     return [f for f in found if len({tuple(loops.get(each, ())) for each in f.stages}) == 1]
+
+
+def _extents(table: Stage) -> Counter[Expr]:
+    return Counter(axis.extent for axis in table.spatial_axes)
 
 
 def _is_plain(stage: Stage) -> bool:

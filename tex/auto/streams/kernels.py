@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 import math
+from collections import Counter
 from collections.abc import Iterator, Sequence
 from functools import partial
 
@@ -42,34 +43,45 @@ _FEWEST_SHARERS = 4.5
 
 
 def offer_streams(streams: Sequence[Stream], flow: Dataflow) -> Iterator[Candidate]:
-    s, shapes = flow.schedule, flow.shapes
     # A product in blocks of terms may have taken the stages of one in an earlier round.
-    for stream in (each for each in streams if all(map(flow.nodes.__contains__, each.stages))):
-        members = [flow.nodes[stage] for stage in stream.stages]
-        if any(node.definition is None for node in members):
-            continue
-        sinks, sizes = sinks_of(stream, flow), Sizes(s, stream, shapes)
-        nodes = [*members, *sinks]
-        inside = {tensor for node in members for tensor in node.stage.tensors}
-        moved = {x.buffer for node in nodes for x in (*node.loads, *node.stores)} - inside
-        mask, frame = stream.mask(s, shapes), stream.frame
-        share = kept_share(stream, mask, shapes) * (_SHARE_OF_EQUALS if _has_groups(mask) else 1)
-        entries = share * shapes.count(frame.shared)
-        starts = shapes.count([*frame.batch, *frame.rows]) / USUAL_TILE * _START_CYCLES
-        work = Work(
-            memory_bytes=sum(tensor_bytes(each, shapes) for each in moved),
-            matrix_cycles=entries * sum(sizes.terms + sizes.values) / _BYTES_A_CYCLE
-            + starts * bool(stream.products),
-            blocks=shapes.multiprocessors,
+    left = (each for each in streams if all(map(flow.nodes.__contains__, each.stages)))
+    offers = [
+        (stream, sinks_of(stream, flow))
+        for stream in left
+        if all(flow.nodes[stage].definition for stage in stream.stages)
+    ]
+    claims = Counter(node for _, sinks in offers for node in sinks)
+    for stream, sinks in offers:
+        yield _candidate(stream, sinks, flow)
+        # A formula that combines several streams can follow in the kernel of only one.
+        if shared := [node for node in sinks if claims[node] > 1]:
+            yield _candidate(stream, sinks_of(stream, flow, shared), flow)
+
+
+def _candidate(stream: Stream, sinks: dict[Node, Roles], flow: Dataflow) -> Candidate:
+    s, shapes = flow.schedule, flow.shapes
+    members, sizes = [flow.nodes[stage] for stage in stream.stages], Sizes(s, stream, shapes)
+    nodes = [*members, *sinks]
+    inside = {tensor for node in members for tensor in node.stage.tensors}
+    moved = {x.buffer for node in nodes for x in (*node.loads, *node.stores)} - inside
+    mask, frame = stream.mask(s, shapes), stream.frame
+    share = kept_share(stream, mask, shapes) * (_SHARE_OF_EQUALS if _has_groups(mask) else 1)
+    entries = min(share, stream.listed) * shapes.count(frame.shared)
+    starts = shapes.count([*frame.batch, *frame.rows]) / USUAL_TILE * _START_CYCLES
+    work = Work(
+        memory_bytes=sum(tensor_bytes(each, shapes) for each in moved),
+        matrix_cycles=entries * sum(sizes.terms + sizes.values) / _BYTES_A_CYCLE
+        + starts * bool(stream.products),
+        blocks=shapes.multiprocessors,
+    )
+    has_halves = sizes.left_factors > len(stream.products)
+    notes = [
+        on_halves(
+            stream.folds[-1].name, factors(s, stream.folds[-1])[1].dtype if has_halves else ""
         )
-        has_halves = sizes.left_factors > len(stream.products)
-        notes = [
-            on_halves(
-                stream.folds[-1].name, factors(s, stream.folds[-1])[1].dtype if has_halves else ""
-            )
-        ] * has_halves + _on_finite_masks(s, stream, shapes)
-        apply = partial(_schedule, flow, stream, sinks)
-        yield Candidate("streamed table", nodes, work, apply, reserves=members, notes=notes)
+    ] * has_halves + _on_finite_masks(s, stream, shapes)
+    apply = partial(_schedule, flow, stream, sinks)
+    return Candidate("streamed table", nodes, work, apply, reserves=members, notes=notes)
 
 
 def _has_groups(mask: Expr) -> bool:

@@ -4,6 +4,7 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterator, Sequence
+from dataclasses import replace
 
 from tex.auto.contractions.operands import store_last
 from tex.auto.contractions.preparation import wide_formulas
@@ -12,7 +13,7 @@ from tex.auto.facts.subscripts import assume_in_range
 from tex.auto.planning.inlining import inlined_on_trial
 from tex.auto.strategies.steps import partial_results, written_to
 from tex.auto.streams.folds import Fold, Subgraph, divisors_in, fold_of, subgraphs_of
-from tex.auto.streams.gaps import has_gaps
+from tex.auto.streams.gaps import listed_share
 from tex.auto.streams.roles import Stream, stream_of
 from tex.auto.streams.spellings import reuse_equal_tables, split_merged_heads, unshift_bands
 from tex.auto.streams.tiles import USUAL_TILE, parts_by_time
@@ -212,7 +213,8 @@ class _Preparation:
             s.recompute(subgraph.tables, pickers)
         for stages in passes:
             folds = self._folds(stages, subgraph.tables)
-            if folds and all(has_gaps(s, fold, self._shapes) for fold in folds):
+            shares = [listed_share(s, fold, self._shapes) for fold in folds]
+            if is_listed := bool(folds) and None not in shares:
                 folds = self._with_own_tables(self._listed(folds))
             else:
                 for step in (self._packed, self._with_batch, self._with_rows, self._in_parts):
@@ -220,7 +222,7 @@ class _Preparation:
                 if folds and (len(passes) > 1 or not all(map(self._reads_plainly, folds))):
                     folds = self._with_own_tables([fold.stage for fold in folds])
             if folds and (stream := self._stream(folds)):
-                yield stream
+                yield replace(stream, listed=shares[-1] or 0) if is_listed else stream
 
     def _folds(self, stages: Sequence[Stage], tables: Sequence[Stage]) -> list[Fold]:
         """All or none."""
@@ -265,25 +267,23 @@ class _Preparation:
         """A block keeps its left factors, so a sum over a batch of them is finished afterwards."""
         stages = []
         for fold in folds:
-            stage, tiled = fold.stage, {axis.index for axis in (*fold.rows, fold.columns)}
+            tiled = {axis.index for axis in (*fold.rows, fold.columns)}
             followed = {var for each in fold.left for var in each.variables} - tiled
-            summed = stage.root_axes[len(stage.spatial_axes) :]
-            batch = [axis.index in followed for axis in summed]
-            # Each step leaves the other reduce axes in their order.
-            for place in reversed([n for n, is_batch in enumerate(batch) if is_batch]):
-                axis = stage.root_axes[len(stage.spatial_axes) + place]
-                stage = partial_results(self._schedule, stage, axis)
-            stages.append(stage)
+            stages.append(self._for_each(fold.stage, followed))
         return stages
 
     def _with_rows(self, folds: list[Fold]) -> list[Stage]:
         """A fold over the rows as well first gives a result for each of them."""
-        return [
-            partial_results(self._schedule, fold.stage, _own(fold.stage, fold.rows[-1]))
-            if fold.rows and all(axis.kind == "reduce" for axis in fold.rows)
-            else fold.stage
-            for fold in folds
-        ]
+        return [self._for_each(fold.stage, {a.index for a in fold.rows}) for fold in folds]
+
+    def _for_each(self, stage: Stage, indices: set[Var]) -> Stage:
+        """The stage of partial results, one for each value of its reduce axes among these."""
+        summed = stage.root_axes[len(stage.spatial_axes) :]
+        # Each step leaves the other reduce axes in their order.
+        for place in reversed([n for n, axis in enumerate(summed) if axis.index in indices]):
+            axis = stage.root_axes[len(stage.spatial_axes) + place]
+            stage = partial_results(self._schedule, stage, axis)
+        return stage
 
     def _in_parts(self, folds: list[Fold]) -> list[Stage]:
         """Where tiles of rows cannot fill the device, blocks share their columns."""

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Collection, Iterable, Mapping, Sequence
 from dataclasses import dataclass
 
 from tex.auto.facts.dataflow import Dataflow, Node, leads_back
@@ -53,6 +53,8 @@ class Stream:
     statistics: list[Stage]
     products: list[Stage]
     roles: Mapping[Stage, Roles]
+    # The share of its tiles that their lists are expected to hold, if it has lists.
+    listed: float = 1
 
     @property
     def folds(self) -> list[Stage]:
@@ -161,13 +163,13 @@ def _propagated(
     return played
 
 
-def sinks_of(stream: Stream, flow: Dataflow) -> dict[Node, Roles]:
+def sinks_of(stream: Stream, flow: Dataflow, barred: Collection[Node] = ()) -> dict[Node, Roles]:
     """The formulas that need each result only at its own place, and so can follow in the kernel."""
     members = [flow.nodes[stage] for stage in stream.stages]
     known = {flow.nodes[stage]: stream.roles[stage] for stage in stream.folds}
     sinks: dict[Node, Roles] = {}
     for node in flow.open_nodes:
-        if node in known or known.keys().isdisjoint(node.producers):
+        if node in known or node in barred or known.keys().isdisjoint(node.producers):
             continue
         is_free = node.is_formula and node.is_box and not node.is_pinned
         if not is_free or len(node.stage.tensors) > 1 or node.loops != members[0].loops:

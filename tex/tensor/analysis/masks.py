@@ -63,7 +63,8 @@ class _Masks:
 
     def _new(self, value: Expr, neutral: float) -> Expr:
         def both(joint: str, *parts: Expr) -> Expr:
-            return apply(joint, *(self.unless(part, neutral) for part in parts))
+            first, second = (self.unless(part, neutral) for part in parts)
+            return first if first is second else apply(joint, first, second)
 
         match value, neutral == 0:
             case Const(number), _:

@@ -33,6 +33,7 @@ from tex.tensor.operations import ComputeOp, Reduction
 from tex.tensor.reducing.peaks import is_weight
 from tex.transforms.statements import Statement
 from tex.transforms.tiles.exact_types import exact_types, in_type, operand_types
+from tex.transforms.tiles.new_stages import bare
 from tex.transforms.tiles.terms import Unfit, boxed, guarded_part
 
 
@@ -170,8 +171,8 @@ class Normalizer:
         """A side is read in whole tiles, so it is zero where the formula does not read it."""
         analyzer = self._analyzer
         if len(loads_in([value])) == 1:
-            zeroed = conjuncts(analyzer.simplify(unless_zero(value, self._formulas)))
-            own, masks = ([m for m in each if m not in zeroed] for each in (own, masks))
+            zeroed = [*map(bare, conjuncts(analyzer.simplify(unless_zero(value, self._formulas))))]
+            own, masks = ([m for m in each if bare(m) not in zeroed] for each in (own, masks))
         axes = (*self._stage.axes, *self._whole.reduction.axes)
         others = {axis.index for axis in axes} - value.variables - all_of(own).variables
         rest = somewhere(all_of(mask for mask in masks if mask not in own), analyzer, others)

@@ -76,7 +76,7 @@ class NewStages:
 
     def _form(self, expr: Expr) -> Hashable:
         """Equal for expressions that differ in a fault's words, or in a mask's order."""
-        expr = self._analyzer.simplify(rewrite(expr, _plain))
+        expr = self._analyzer.simplify(bare(expr))
         match expr:
             case Op("select", (mask, value, otherwise)):
                 return frozenset(conjuncts(mask)), value, otherwise
@@ -90,6 +90,11 @@ def _core_first(expr: Expr) -> Expr:
         if isinstance(expr, Op) and expr.name == "select"
         else expr
     )
+
+
+def bare(expr: Expr) -> Expr:
+    """For comparisons: without the words of its faults, and without marks on its arithmetic."""
+    return rewrite(expr, _plain)
 
 
 def _plain(node: Expr) -> Expr:

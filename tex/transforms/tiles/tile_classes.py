@@ -92,6 +92,7 @@ class _TileClasses:
         for axis in axes:
             self._in_stage = self._in_stage.with_range(axis.index, ZERO, axis.extent)
         self._is_read: Expr = TRUE
+        self._axes, self._looked_up = axes, dict[Expr, Expr]()
 
     def classified(self, mask: Expr) -> Expr:
         """The same condition, with parts that are alike for a whole tile and decide for most."""
@@ -115,7 +116,8 @@ class _TileClasses:
         end = self._over_tiles("end", "max", select(all_of(some), number + 1, 0))
         window = all_of([first <= number, number < end])
         own = {self._tiles[axis].index: axis.index // n for axis, n in self._lengths.items()}
-        whole = apply("or", substitute(all_of(every), own), all_of(data))
+        entry = rewrite(all_of(data), lambda node: node, done=dict(self._looked_up))
+        whole = apply("or", substitute(all_of(every), own), entry)
         return all_of([substitute(window, own), *plain, whole])
 
     def _over_tiles(self, role: str, kind: str, term: Expr) -> Expr:
@@ -150,17 +152,30 @@ class _TileClasses:
         return is_integer(left.dtype) and not any(mixed)
 
     def _bounds(self, value: Expr) -> tuple[Expr, Expr]:
+        self._look_up(value)
         wide = cast(value, "int64") if value.dtype == INDEX else value
         return self._folded("min", wide), self._folded("max", wide)
+
+    def _look_up(self, value: Expr) -> None:
+        """A read such as `start[part[i]]` is made beforehand, which spares each entry its check."""
+        while isinstance(value, Op) and value.name == "cast":
+            (value,) = value.args
+        is_gathered = any(not at.pure for load in loads_in([value]) for at in load.args)
+        if is_gathered and value.dtype != INDEX and data_within(value, self._lengths):
+            name = f"{self._name}.side"
+            self._looked_up[value] = self._new.formula(name, self._axes, self._safe(value))
+
+    def _safe(self, value: Expr) -> Expr:
+        others = {axis.index for axis in (*self._lengths, *self._outer)} - value.variables
+        is_read = somewhere(self._is_read, self._in_stage, others)
+        return with_safe_reads(value, self._in_stage, inside=is_read)
 
     def _folded(self, kind: str, value: Expr) -> Expr:
         """Over the elements of a tile that lie in the stage."""
         tiled = [axis for axis in self._lengths if axis.index in value.variables]
         if not tiled:
             return value
-        others = {axis.index for axis in (*self._lengths, *self._outer)} - value.variables
-        is_read = somewhere(self._is_read, self._in_stage, others)
-        value = with_safe_reads(value, self._in_stage, inside=is_read)
+        value = self._safe(value)
         within = [Axis(LoopVar(a.name), Const(self._lengths[a]), "reduce") for a in tiled]
         at: dict[Var, Expr] = {
             axis.index: self._tiles[axis].index * self._lengths[axis] + inner.index
