@@ -267,3 +267,28 @@ def test_results_whose_batch_runs_along_the_memory_are_moved_afterwards(target, 
     arguments = drawn(fn, SMALL | {"E": 4, "K": 32})
     assert strategies(fn, arguments, target)[-2:-1] == ["tensor cores"]
     check(fn, arguments, target)
+
+
+@pytest.mark.parametrize(
+    "rest",
+    [
+        "H[m, n] = bf16(max(Z[m, n], 0))\nY[m, k] = sum[n](H[m, n] * W[n, k])",
+        "H[m, n] = max(Z[m, n], 0)\nY[m, k] = sum[n](bf16(H[m, n]) * W[n, k])",
+        "H[m, n] = bf16(Z[m, n])\nY[m, n] = H[m, n] / sum[j](H[m, j] ** 2)",
+    ],
+    ids=["named", "rounded where it is read", "read by rows"],
+)
+def test_only_the_rounded_results_of_a_product_are_stored(rest):
+    fn = tex.parse(f"def f({PLAIN}) -> Y {{ Z[m, n] = f32(sum[k](X[m, k] * W[n, k]))\n{rest} }}")
+    plan = fn.plan(*outlines(fn, LARGE), target="cuda -arch=sm_90a")
+    assert (len(plan.kernels), plan.workspace_bytes) == (2, 2 * LARGE["M"] * LARGE["N"])
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("terms", ["n, k", "n <= m, k"])
+def test_a_bilinear_form_holds_a_product(terms, target):
+    fn = tex.parse(f"""def f(X: bf16[M, K], W: bf16[M, K], Z: bf16[M, M]) -> Y {{
+        Y[m] = f32(sum[{terms}](X[m, k] * W[n, k] * Z[m, n]))
+    }}""")
+    assert {"tensor cores", "streamed table"} & {*strategies(fn, outlines(fn, LARGE))}
+    check(fn, drawn(fn, SMALL | {"K": 32}), target)

@@ -5,7 +5,7 @@ from __future__ import annotations
 from functools import partial
 
 from tex.auto.contractions.kernels import offer_contractions
-from tex.auto.contractions.preparation import normalize_products, regroup_products
+from tex.auto.contractions.preparation import expose_products, normalize_products, regroup_products
 from tex.auto.cpu.nested import offer_nested_on_cores
 from tex.auto.cpu.pieces import offer_split_scans, offer_updates
 from tex.auto.cpu.tiles import offer_tiles
@@ -107,6 +107,7 @@ def plan_kernels(s: Schedule, shapes: Shapes) -> dict[Candidate, Stage]:
     prepare_sequences(s, shapes)
     inline_free_formulas(s, shapes)
     share_out_sparse_tables(s, shapes)
+    expose_products(s, shapes)
     if streams := prepare_streams(s, shapes):
         strategies = (partial(offer_streams, streams), *strategies)
     regroup_products(s, shapes)

@@ -92,7 +92,7 @@ def factored_out(statement: Statement) -> Rewritten | None:
 def first_sum(statement: Statement, axis: Axis) -> tuple[list[Expr], list[Axis], list[Axis]] | None:
     """The factors that involve `axis`, the axes that only they involve, and their other axes."""
     term, reduction = term_of(statement), statement.reduction
-    if term is None or reduction is None or unmasked(reduction).condition is not TRUE:
+    if term is None or reduction is None:
         return None
     inner = [each for each in term.factors if axis.index in each.variables]
     others = [each for each in (*term.factors, *term.divisors) if each not in inner]
@@ -101,6 +101,12 @@ def first_sum(statement: Statement, axis: Axis) -> tuple[list[Expr], list[Axis],
     folded = [a for a in own if a.kind == "reduce" and a.index not in shared]
     if not any(each.index is axis.index for each in folded) or len(folded) == len(reduction.axes):
         return None
+    # A mask goes with the first sum. The other factors are then read where it never holds, too.
+    if (mask := unmasked(reduction).condition) is not TRUE:
+        is_own = mask.pure and set(loop_variables(mask)) <= {each.index for each in own}
+        everywhere = inside_axes(statement.inside, reduction.axes).assuming(statement.counters)
+        if not is_own or not all(is_safe(each, everywhere) for each in others):
+            return None
     return inner, folded, [each for each in own if each not in set(folded)]
 
 
@@ -115,12 +121,15 @@ def summed_first(statement: Statement, axis: Axis) -> Rewritten | None:
     # Where another axis is empty, the factors' subscripts were never promised to be in range.
     others = (each for each in statement.all_axes if each not in {*folded, *free})
     is_read = statement.analyzer.simplify(all_of(each.extent > 0 for each in others))
-    source = Term(inner).value()
-    first = replace(reduction, axes=tuple(folded), sources=(source,), condition=is_read, init=None)
+    source, mask = Term(inner).value(), unmasked(reduction).condition
+    counts = all_of([is_read, mask])
+    first = replace(reduction, axes=tuple(folded), sources=(source,), condition=counts, init=None)
     op, totals = statement.new_stage(f"over_{axis.name}", free, reduction.results, first)
     term.factors = [*totals, *(each for each in term.factors if each not in inner)]
     left = tuple(each for each in reduction.axes if each not in set(folded))
-    rest = replace(reduction, axes=left, sources=(term.value(),), condition=TRUE)
+    # Where the mask leaves no term, an infinite factor would turn 0 into NaN.
+    has_terms = TRUE if mask is TRUE else apply("ne", totals[0], 0)
+    rest = replace(reduction, axes=left, sources=(term.value(),), condition=has_terms)
     return [op, statement.redefined(statement.definition.formulas, rest)]
 
 

@@ -8,9 +8,10 @@ from contextlib import suppress
 from dataclasses import replace
 
 from tex.auto.contractions.members import MOST_DECODED_COLUMNS, MOST_PRODUCTS
-from tex.auto.contractions.operands import align_rows, has_aligned_rows
+from tex.auto.contractions.operands import align_rows, assume_read, has_aligned_rows
 from tex.auto.facts.products import operand_type
 from tex.auto.facts.shapes import Shapes
+from tex.auto.planning.epilogues import stages_from_product
 from tex.auto.planning.inlining import inlined_on_trial
 from tex.auto.strategies.steps import partial_results
 from tex.ir.dtypes import HALVES, is_integer, size_in_bytes
@@ -21,11 +22,12 @@ from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.steps.factors import factors_of
 from tex.schedule.steps.rewrites import has_loop_steps, statement_of
+from tex.target import VECTOR_BYTES
 from tex.tensor.axis import Axis, loop_variables
 from tex.tensor.definition import Definition
 from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.transforms import products, updates
-from tex.transforms.statements import Statement, is_builtin, linear_in
+from tex.transforms.statements import Statement, is_box, is_builtin, linear_in
 from tex.transforms.tiles import grouped_terms, groups, term_axes, zero_points
 from tex.transforms.tiles.factors import Normalizer, factors_in, sides_of
 from tex.transforms.tiles.terms import Unfit, boxed
@@ -36,6 +38,14 @@ _LONGEST_BLOCK = 128
 _TILE_OF_TERMS = 64
 # A box that has over so many times the terms of the ranges in it is not worth multiplying.
 _MASKED_RATIO = 16
+# Unless an input is as large, no more partial sums than these are worth their memory.
+_MOST_SUMS = 2**28
+
+
+def expose_products(s: Schedule, shapes: Shapes) -> None:
+    """Before streams are looked for, since such a product may be the fold of a table."""
+    rules = _Rules(s, shapes)
+    rules.for_each(rules.multiply_first)
 
 
 def regroup_products(s: Schedule, shapes: Shapes) -> None:
@@ -55,7 +65,7 @@ def regroup_products(s: Schedule, shapes: Shapes) -> None:
 def normalize_products(s: Schedule, shapes: Shapes) -> None:
     """After the normal form. Every product that tiles can hold is left with two plain factors."""
     rules = _Rules(s, shapes)
-    for rule in (rules.group_terms, rules.flatten, rules.normalize):
+    for rule in (rules.group_terms, rules.flatten, rules.normalize, rules.name_factors):
         rules.for_each(rule)
 
 
@@ -129,6 +139,44 @@ class _Rules:
     def _kind(self, statement: Statement) -> OperandType | None:
         found = self._normal(statement)
         return found and found[2]
+
+    def multiply_first(self, stage: Stage) -> None:
+        """A sum that is no product as a whole may hold one, as a quadratic form does.
+
+        That takes no fewer multiplications, but tiles can do nearly all of them.
+        """
+        s, shapes = self._schedule, self._shapes
+        if isinstance(stage.op, UpdateOp) or len(stage.root_axes) - len(stage.spatial_axes) < 2:
+            return
+        statement = self._statement(stage)
+        if any(True for _ in self._columns(statement)):
+            return
+        whole = boxed(statement)
+        boxed_statement = statement.of(statement.redefined(whole.formulas, whole.reduction))
+        firsts = {
+            number: found
+            for number, axis in enumerate(whole.reduction.axes)
+            if (found := products.first_sum(boxed_statement, axis))
+        }
+        if not firsts or len(whole.reduction.axes) < len(statement.op.reduce_axis):
+            return
+
+        def size(number: int) -> tuple[int, int]:
+            _, folded, free = firsts[number]
+            return shapes.count([*folded, *free]), shapes.count(free)
+
+        factors, folded, free = firsts[best := min(firsts, key=size)]
+        long = [axis for axis in free if shapes.count([axis]) >= HALF_TERMS]
+        inputs = (shapes.value(each.element_count) for each in statement.definition.inputs)
+        is_small = shapes.count(free) <= max(_MOST_SUMS, *inputs)
+        is_dense = shapes.count(whole.reduction.axes) <= _MASKED_RATIO * shapes.count(
+            statement.op.reduce_axis
+        )
+        is_product = shapes.count(folded) >= HALF_TERMS and products.has_reuse(factors, long)
+        if is_product and is_small and is_dense:
+            if not is_box(statement):
+                s.whole_ranges([stage])
+            s.sum_first(stage, stage.root_axes[len(stage.spatial_axes) + best])
 
     def gather(self, stage: Stage) -> None:
         """An update that adds products, as a transposed convolution can be written."""
@@ -329,6 +377,23 @@ class _Rules:
             return
         s.normalize_product(stage, found[0])
 
+    def name_factors(self, stage: Stage) -> None:
+        """One that rounds the results of an earlier product can then be that one's epilogue."""
+        s, shapes = self._schedule, self._shapes
+        definition = s.definition(stage)
+        if not operand_type(definition, shapes) or not _is_plain_sum(definition):
+            return
+        for number, factor in enumerate(factors_of(definition) or ()):
+            axes = [axis for axis in stage.root_axes if axis.index in factor.variables]
+            is_rounded = not isinstance(factor, Load) and size_in_bytes(factor.dtype) <= 2
+            is_in_order = any(x.args == tuple(a.index for a in axes) for x in loads_in([factor]))
+            # Other rows have to be padded for the copy engine.
+            is_aligned = shapes.count(axes[-1:]) * size_in_bytes(factor.dtype) % VECTOR_BYTES == 0
+            fits = is_rounded and is_in_order and is_aligned
+            if fits and stages_from_product(s, factor, axes, shapes):
+                assume_read(stage, factor, shapes)
+                s.cache_factor(stage, number, "global")
+
     def _decoded(self, stage: Stage) -> list[Stage]:
         """The formulas that widen a large factor which few results need."""
         s, shapes, found = self._schedule, self._shapes, []
@@ -371,11 +436,16 @@ def _divisors(statement: Statement, axis: Axis) -> Iterator[Expr]:
                     yield node.args[1]
 
 
-def _is_plain(definition: Definition) -> bool:
-    reduction, factors = definition.reduction, factors_of(definition)
-    if reduction is None or factors is None or reduction.condition is not TRUE:
+def _is_plain_sum(definition: Definition) -> bool:
+    reduction = definition.reduction
+    if reduction is None or reduction.condition is not TRUE:
         return False
-    is_box = all(
+    return all(
         a.start is ZERO and a.extent.pure and not loop_variables(a.extent) for a in reduction.axes
     )
-    return is_box and all(isinstance(each, Load) for each in factors)
+
+
+def _is_plain(definition: Definition) -> bool:
+    factors = factors_of(definition)
+    are_read = factors is not None and all(isinstance(each, Load) for each in factors)
+    return are_read and _is_plain_sum(definition)

@@ -18,7 +18,9 @@ from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import Buffer, Expr, Load, Var
 from tex.ir.visit import substitute
 from tex.schedule.stage import Stage
+from tex.schedule.steps.factors import factors_of
 from tex.tensor.axis import Axis
+from tex.transforms.products import has_reuse
 
 _MOST_MEMBERS = 16
 # A kernel loads all its inputs first. More than these would spill, and be slow to compile.
@@ -200,6 +202,18 @@ def groups_of(
             group = _grown(group, flow, admits, excluded) if grows else None
 
 
+def _rounds_a_product(node: Node) -> bool:
+    """Such a formula joins last, so that a group also leaves it to the kernel of that product."""
+    if not node.is_formula or size_in_bytes(node.stage.tensors[0].dtype) > 2:
+        return False
+    own = (each for each in node.producers if each.consumers == [node])
+    return bool(node.consumers) and any(
+        has_reuse(factors_of(each.definition) or (), each.stage.spatial_axes)
+        for each in own
+        if each.definition
+    )
+
+
 def _grown(
     group: Group, flow: Dataflow, admits: Admission, excluded: Collection[Node]
 ) -> Group | None:
@@ -212,7 +226,8 @@ def _grown(
             n for n in nodes_around(seed, flow.open_nodes) if style_of(n, shapes) is group.style
         )
         beside = {each for each in alike if _is_small(each, shapes)}
-    for node in sorted((near | beside).difference(nodes, excluded), key=lambda each: each.position):
+    others = (near | beside).difference(nodes, excluded)
+    for node in sorted(others, key=lambda each: (_rounds_a_product(each), each.position)):
         is_promised = len({each.meant_for for each in (*nodes, node)} - {None}) > 1
         is_apart = node.is_pinned or is_promised or node.loops != seed.loops
         may_scan = shapes.target.has_threads and group.style is Style.ROWS and node.is_plain_scan

@@ -15,6 +15,7 @@ from tex.auto.costs.machine import machine_for
 from tex.auto.facts.access_patterns import LARGEST_WINDOW
 from tex.auto.facts.groups import MOST_TENSORS
 from tex.auto.facts.shapes import Shapes
+from tex.auto.planning.epilogues import is_best_stored
 from tex.ir.expr import TRUE, Expr, Load, Var
 from tex.ir.visit import loads_in, post_order, substitute
 from tex.schedule.schedule import Schedule
@@ -90,6 +91,8 @@ def estimate_inlining(s: Schedule, shapes: Shapes) -> Inlining:
             cost = instructions_in(definition.formulas)
             if _is_small_table(stage, definition, reads[stage], shapes):
                 cheap.add(stage)
+            elif is_best_stored(s, stage, {read.user for read in reads[stage]}, shapes):
+                pass
             elif (len(reads[stage]) - 1) * _copied(definition) <= _MOST_COPIED:
                 repeated = _repeated_instructions(stage, cost, list(reads[stage]), shapes)
                 may_keep = shapes.target.has_threads and cost > _TRIVIAL_INSTRUCTIONS
