@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from functools import partial
+from typing import NamedTuple
 
 from tex.auto.contractions.kernels import offer_contractions
 from tex.auto.contractions.preparation import expose_products, normalize_products, regroup_products
@@ -14,8 +15,9 @@ from tex.auto.facts.shapes import Shapes
 from tex.auto.long_sums import compensate_long_sums, widen_long_updates
 from tex.auto.normal_form import inline_free_formulas, normalise
 from tex.auto.planning.candidates import Candidate, Strategy
+from tex.auto.planning.layouts import WORTH_A_COPY, copy_in_order, could_gain, transposed_inputs
 from tex.auto.planning.planner import apply_cheapest_plan
-from tex.auto.planning.plans import Review
+from tex.auto.planning.plans import Plan, Review
 from tex.auto.planning.sparse_tables import share_out_sparse_tables
 from tex.auto.sequences.cells import offer_cells
 from tex.auto.sequences.preparing import prepare_sequences
@@ -83,18 +85,39 @@ def automatic_schedule(
     program: Program, target: Target, example: Example | None = None, source: object = None
 ) -> Schedule:
     """With an example, the schedule assumes what that call's class of shapes has in common."""
-    s = _without_steps(program, source)
-    plan_kernels(s, Shapes(s, example or Example(), target))
-    return s
+    return _planned(program, target, example or Example(), source).schedule
 
 
 def reviewed_schedule(
     program: Program, target: Target, example: Example, source: object
 ) -> tuple[Schedule, Review]:
     """The same, with what can be said of its kernels."""
+    planned = _planned(program, target, example, source)
+    return planned.schedule, Review(*planned)
+
+
+class _Planned(NamedTuple):
+    schedule: Schedule
+    shapes: Shapes
+    kernels: dict[Candidate, Stage]
+
+    def plan(self) -> Plan:
+        return Review(*self).plan()
+
+
+def _planned(program: Program, target: Target, example: Example, source: object) -> _Planned:
+    """With transposed inputs as they are, or else copied first if that is clearly faster."""
     s = _without_steps(program, source)
     shapes = Shapes(s, example, target)
-    return s, Review(s, shapes, plan_kernels(s, shapes))
+    inputs = transposed_inputs(s, shapes)
+    direct = _Planned(s, shapes, plan_kernels(s, shapes))
+    if not inputs or not could_gain(plan := direct.plan(), inputs, shapes):
+        return direct
+    s = _without_steps(program, source)
+    shapes = Shapes(s, example, target)
+    copy_in_order(s, inputs)
+    copied = _Planned(s, shapes, plan_kernels(s, shapes))
+    return copied if copied.plan().seconds < WORTH_A_COPY * plan.seconds else direct
 
 
 def _without_steps(program: Program, source: object) -> Schedule:

@@ -75,6 +75,7 @@ def estimate_inlining(s: Schedule, shapes: Shapes) -> Inlining:
     """Readers are decided first, since each copy of a reader is a further read."""
     kept = {s[tensor] for stage in s.stages for tensor in _needed_whole(stage.op)}
     kept.update(stage for stage in s.stages if stage.scope == "local" or stage.paddings)
+    kept.update(stage for stage in s.stages if stage.dimension_order)
     reads: dict[Stage, dict[_Read, None]] = defaultdict(dict)
     machine = machine_for(shapes)
     cheap: set[Stage] = set()
