@@ -237,3 +237,10 @@ def test_terms_for_the_same_places_share_an_update():
     assert tex.grad(fn).text().count("+=") == 1
     found = tex.reference(tex.grad(fn), np.float64([1, 2, 3]), np.int32([2, 0, 2]), np.ones(()))
     assert found.tolist() == [3, 0, 14]
+
+
+def test_a_maximum_that_is_written_twice_gets_no_gradient_either():
+    fn = tex.parse("""def f(X: f32[M, N]) -> Y {
+        Y[i, j] = exp(X[i, j] - max[k](X[i, k])) / sum[n](exp(X[i, n] - max[k](X[i, k])))
+    }""")
+    assert "==" not in tex.grad(fn).text()

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Iterator, Sequence
+from collections.abc import Callable, Hashable, Iterator, Sequence
 from dataclasses import replace
 
 from tex.arith.analyzer import Analyzer
@@ -24,20 +24,41 @@ from tex.transforms.statements import Rewritten, Statement, is_box, is_builtin
 
 def respelt(roots: Sequence[Tensor], analyzer: Analyzer) -> list[Tensor]:
     """The same values. What a loop or a recurrence repeats is left as it is."""
-    ops = in_dependence_order(each.op for each in roots)
-    repeated = {each for op in ops for each in op.repeated}
+    while twins := _twins(roots, analyzer):
+        roots = replaced(roots, twins)
     rules: list[Callable[[Statement], Rewritten | None]]
     rules = [_with_named_factors, _as_running_product, _once_for_each_group]
     replacements = {}
-    for op in ops:
-        if type(op) is ComputeOp and op.reduce_axis and op.num_outputs == 1 and op not in repeated:
-            statement = Statement(op.name, op, Definition(op.formulas, op.reduction), analyzer)
-            if statement.reduction and is_float(op.output(0).dtype) and not op.requirements:
-                with written_at(op.span):
-                    found = next(filter(None, (rule(statement) for rule in rules)), None)
-                if found:
-                    replacements[op.output(0)] = found[-1].output(0)
+    for statement in _float_reductions(roots, analyzer):
+        with written_at(statement.op.span):
+            found = next(filter(None, (rule(statement) for rule in rules)), None)
+        if found and not statement.op.requirements:
+            replacements[statement.op.output(0)] = found[-1].output(0)
     return replaced(roots, replacements) if replacements else list(roots)
+
+
+def _float_reductions(roots: Sequence[Tensor], analyzer: Analyzer) -> Iterator[Statement]:
+    ops = in_dependence_order(each.op for each in roots)
+    repeated = {each for op in ops for each in op.repeated}
+    for op in ops:
+        if type(op) is ComputeOp and op.num_outputs == 1 and op not in repeated:
+            statement = Statement(op.name, op, Definition(op.formulas, op.reduction), analyzer)
+            if statement.reduction and is_float(op.output(0).dtype):
+                yield statement
+
+
+def _twins(roots: Sequence[Tensor], analyzer: Analyzer) -> dict[Tensor, Tensor]:
+    """For a reduction that is written twice, the first. A softmax's two maxima then cancel."""
+    ops = in_dependence_order(each.op for each in roots)
+    kept = {*roots, *(tensor for op in ops for tensor in op.memory_taken_over)}
+    firsts: dict[Hashable, Tensor] = {}
+    twins = {}
+    for statement in _float_reductions(roots, analyzer):
+        tensor, meaning = statement.op.output(0), reductions.meaning_of(statement)
+        first = tensor if meaning is None or tensor in kept else firsts.setdefault(meaning, tensor)
+        if first is not tensor:
+            twins[tensor] = first
+    return twins
 
 
 def _with_named_factors(statement: Statement) -> Rewritten | None:
