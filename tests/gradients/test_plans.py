@@ -151,3 +151,36 @@ VIEWS = {
 @pytest.mark.parametrize("source", VIEWS.values(), ids=VIEWS)
 def test_the_gradient_of_a_product_stays_one_whatever_its_subscripts(source):
     assert plan_of_gradient(source, H=4, N=8192).workspace_bytes < 2 * 8192**2
+
+
+@pytest.mark.parametrize(
+    ("source", "sizes"),
+    [
+        (
+            """def f(P: bf16[H, N, N], V: bf16[N, 128]) -> O {
+                O[i, h, d < 64] = sum[j](P[h, i, j] * V[j, h // 4 * 64 + d])
+            }""",
+            {"H": 8, "N": 4096},
+        ),
+        (
+            """def f(X: bf16[4, N, N, 128], K: bf16[128, 3, 3, 128]) -> Y {
+                A[b, y, x, c] = X[b, y, x, c] if c < 64 else -X[b, y, x, 191 - c]
+                Y[b, y < N, x < N, f] = sum[u, v, c](
+                    (A[b, y - u, x - v, c] if u <= y and v <= x else 0) * K[f, u, v, c])
+            }""",
+            {"N": 130},
+        ),
+        (
+            """def f(X: bf16[4, N, N, 64], K: bf16[256, 3, 3, 64]) -> Y {
+                Z[b, y < N - 2, x < N - 2, f] = sum[u, v, c](X[b, y + u, x + v, c] * K[f, u, v, c])
+                Y[b, y, x < 4 * (N - 2), f < 64] = Z[b, y, x // 4, x % 4 * 64 + f]
+            }""",
+            {"N": 130},
+        ),
+    ],
+    ids=["shared heads", "a formula before windows", "a shuffle after windows"],
+)
+def test_the_gradient_of_a_layer_stores_no_repeated_elements(source, sizes):
+    plan = plan_of_gradient(source, **sizes)
+    assert [kernel.strategy for kernel in plan.kernels].count("tensor cores") == 2
+    assert plan.workspace_bytes < 100 * 2**20

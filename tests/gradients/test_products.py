@@ -120,6 +120,7 @@ def test_experts_with_an_activation_need_no_table_for_each_expert():
     [
         "Y[h < 2, i, j] = sum[d < 2](X[i, 2 * h + d] * X[j, 2 + 2 * h + d])",
         "Y[i, c] = sum[j](X[i, j] * X[j, c]) / X[c // 3, i]",
+        "Y[h < 5, i, d < 2] = sum[j](X[i, j] * X[h, j] * X[j, h // 2 * 2 + d])",
         "Y[i, d] = sum[start[i] <= j <= i](X[i, j] * X[j, d])",
     ],
 )

@@ -25,7 +25,7 @@ from tex.tensor.subscripts import inside_axes
 from tex.tensor.tensor import Tensor
 
 _LINE_BYTES = 128
-_SHORTEST_ROW, _WHOLE_ROW = 32, 128
+SHORTEST_ROW, _WHOLE_ROW = 32, 128
 # A copy of a factor with so many uses costs less than tiles that are partly empty.
 _MANY_USES = 1024
 _USUAL_SIZE = 16
@@ -94,7 +94,7 @@ def operand_of(s: Schedule, wanted: Wanted, shapes: Shapes) -> Operand:
         return Operand(tensor, tuple(across), inner, next(along, inner))
     # Tensor cores take all rows of a tile from the axis that runs along the memory, if any does.
     uses = shapes.count(axis for axis in stage.spatial_axes if axis.index not in factor.variables)
-    shortest = min(_WHOLE_ROW if uses >= _MANY_USES else _SHORTEST_ROW, shapes.count(tiled[:-1]))
+    shortest = min(_WHOLE_ROW if uses >= _MANY_USES else SHORTEST_ROW, shapes.count(tiled[:-1]))
     usable = [inner] + [
         dim
         for dim, axis in zip(reversed(across), reversed(tiled[:-1]), strict=True)
@@ -105,7 +105,7 @@ def operand_of(s: Schedule, wanted: Wanted, shapes: Shapes) -> Operand:
     lengths = dict(zip(dims, wanted.lengths.values(), strict=True))
     if is_formula := added is not None or s[tensor].inlined:
         fastest = _fetched_along(s, tensor, lengths, usable, shapes)
-        if fastest is None and _lay_source_out(s, tensor, lengths, inner, shapes):
+        if fastest is None and _lay_source_out(s, tensor, lengths, usable, shapes):
             fastest = _fetched_along(s, tensor, lengths, usable, shapes)
     else:
         fastest = next((dim for dim in usable if shapes.strides(tensor)[dim] == 1), None)
@@ -309,10 +309,15 @@ def _fetched_along(
 
 
 def _lay_source_out(
-    s: Schedule, tensor: Tensor, lengths: dict[int, int], inner: int, shapes: Shapes
+    s: Schedule, tensor: Tensor, lengths: dict[int, int], usable: list[int], shapes: Shapes
 ) -> bool:
-    """Where a formula repeats its source, as windows do, a copy of that runs along the terms."""
+    """Where a formula repeats its source, as windows do, a copy of that runs along the terms.
+
+    A source that is a formula itself has to be stored anyway, along any `usable` dimension.
+    """
     stage, (load, _) = s[tensor], _source_of(s, tensor, shapes)
+    own, _ = unpadded(s.definition(stage).formulas[0])
+    load, usable = (own, usable) if load is None and isinstance(own, Load) else (load, usable[:1])
     if load is None or (source := s.tensor_read_by(load)) not in s.inputs(stage):
         return False
     tiled = [stage.spatial_axes[dim] for dim in lengths]
@@ -320,9 +325,10 @@ def _lay_source_out(
     are_boxes = all(
         stepped_dimension(load, a.index, tiled, shapes.analyzer) is not None for a in tiled
     )
-    if not (repeats and are_boxes) or (term := stage.spatial_axes[inner].index) not in load.args:
+    plain = [index for dim in usable if (index := stage.spatial_axes[dim].index) in load.args]
+    if not (repeats and are_boxes and plain):
         return False
-    align_rows(s[s.cache_read(source, "global", [stage])], load.args.index(term), shapes)
+    align_rows(s[s.cache_read(source, "global", [stage])], load.args.index(plain[0]), shapes)
     return True
 
 

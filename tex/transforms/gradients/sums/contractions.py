@@ -10,7 +10,7 @@ from dataclasses import replace
 from tex.arith.analyzer import Analyzer
 from tex.ir.dtypes import HALVES, NARROW_FLOATS, size_in_bytes
 from tex.ir.expr import ZERO, Const, Expr, Load, Op, Var, all_of, apply, cast, select
-from tex.ir.visit import loads_in, rewrite
+from tex.ir.visit import loads_in, post_order, rewrite
 from tex.tensor.axis import Axis, loop_variables
 from tex.tensor.numbers.values import is_free_of_data
 from tex.tensor.operations import ComputeOp
@@ -85,7 +85,8 @@ def as_factor(adjoint: Adjoint, op: ComputeOp, factors: Sequence[Expr], stages: 
     varying, scale = adjoint.product.parted(lambda factor: bool(loop_variables(factor)))
     within = tuple(each for each in adjoint.guard if loop_variables(each) <= varying.indices)
     spanning = [c for c in within if not any(loop_variables(c) <= f.variables for f in factors)]
-    if not varying.powers or (not spanning and _is_scaled_read(varying, narrow)):
+    is_read = _is_scaled_read(varying, narrow) and not _is_shuffled(varying, op, factors)
+    if not varying.powers or (not spanning and is_read):
         return adjoint
     value = replace(adjoint, product=varying, guard=within).value
     if not stays_in_range(value, stages.inside(op.axis)):
@@ -95,12 +96,32 @@ def as_factor(adjoint: Adjoint, op: ComputeOp, factors: Sequence[Expr], stages: 
     spanning = [each for each in spanning if doubtful.isdisjoint(each.variables)]
     name = "d" + op.name.partition(".")[0]
     element = stages.named(
-        name, _as_read(op.axis, value), value, narrow if narrow in HALVES else ""
+        name,
+        _as_read(_rows_first(op.axis, factors), value),
+        value,
+        narrow if narrow in HALVES else "",
     )
     # A mask on indices is taken to leave some terms for each element of a factor.
     holes = Holes.UNREAD if adjoint.holes or not all(map(is_free_of_data, spanning)) else Holes.NONE
     guard = tuple(each for each in adjoint.guard if each not in spanning)
     return replace(Adjoint.of(element, holes) * scale, guard=guard)
+
+
+def _is_shuffled(adjoint: Product, op: ComputeOp, factors: Sequence[Expr]) -> bool:
+    """Whether windows would slide over a read by digits, as after a pixel shuffle. No tile can."""
+    own, summed = ({axis.index for axis in each} for each in (op.axis, op.reduce_axis))
+    places = (at.variables for load in loads_in(factors) for at in load.args)
+    nodes = post_order(at for load in loads_in(adjoint.powers) for at in load.args)
+    has_digits = any(isinstance(node, Op) and node.name == "floormod" for node in nodes)
+    return has_digits and any(each & own and each & summed for each in places)
+
+
+def _rows_first(axes: Sequence[Axis], factors: Sequence[Expr]) -> list[Axis]:
+    """Those for which data chooses a matrix come first, since whole rows are then gathered."""
+    chosen = (at for load in loads_in(factors) for at in load.args if not at.pure)
+    choosing = {var for at in chosen for var in at.variables}
+    last = max((n for n, axis in enumerate(axes) if axis.index in choosing), default=0)
+    return sorted(axes, key=lambda a: last == len(axes) - 1 and a.index not in choosing)
 
 
 def _as_read(axes: Sequence[Axis], value: Expr) -> Sequence[Axis]:

@@ -6,14 +6,15 @@ from collections.abc import Sequence
 from dataclasses import dataclass, replace
 
 from tex.ir.dtypes import computed_in
-from tex.ir.expr import ZERO, Const, Expr, Load, Op, Var, all_of, apply, cast
-from tex.tensor.axis import Axis, is_in_sizes, loop_variables
+from tex.ir.expr import Const, Expr, Load, Op, Var, all_of, apply, cast
+from tex.tensor.axis import Axis, is_in_sizes
 from tex.tensor.copying import Copier
 from tex.tensor.tensor import Tensor
 from tex.transforms.gradients.sums.contractions import term_of_product, term_of_window
 from tex.transforms.gradients.sums.inversion import Gather, gathers_of, with_tight_ranges
 from tex.transforms.gradients.sums.paddings import padding_of
 from tex.transforms.gradients.sums.stages import Stages, adjoint_name
+from tex.transforms.gradients.sums.views import view_of
 from tex.transforms.gradients.values.adjoints import Adjoint, Contribution, Guard, Holes, added
 from tex.transforms.gradients.values.hazards import stays_in_range
 from tex.transforms.gradients.values.products import Product
@@ -71,10 +72,8 @@ def total_of(
     """It is needed only where `assumed` holds. Without a `name`, sums stay in its formula."""
     gathers, scatters = [], []
     unpadded = (_from_padded(each, axes, dtype, stages) for each in contributions)
-    for contribution in filter(None, unpadded):
+    for contribution in (_from_view(each, stages) for each in unpadded if each):
         found = gathers_of(contribution, axes, stages.analyzer, at_any_cost=stages.inline)
-        if found and (placed := _summed_in_place(contribution, found, stages)):
-            contribution, found = placed, gathers_of(placed, axes, stages.analyzer)
         scatters += [contribution] if found is None else []
         gathers += [(contribution, gather) for gather in found or ()]
     parts = []
@@ -105,27 +104,15 @@ def _from_padded(
     return Contribution(contribution.tensor, padding.subscripts, padding.axes, adjoint)
 
 
-def _summed_in_place(
-    contribution: Contribution, found: Sequence[Gather], stages: Stages
-) -> Contribution | None:
-    """A product that goes to a view of a tensor, such as `[h * D + d]`, keeps the view's indices.
-
-    In those of the tensor, each of its factors would seem to change with every index.
-    """
-    subscripts, (gather, *others) = contribution.subscripts, found
-    if not contribution.is_product or others or stages.inline:
-        return None
-    place = {v: n for n, at in enumerate(subscripts) for v in loop_variables(at)}
-    axes = sorted((a for a in contribution.axes if a.index in place), key=lambda a: place[a.index])
-    summed = tuple(axis for axis in contribution.axes if axis.index not in place)
-    is_view = summed and {a.index for a in summed} == {a.index for a in gather.summed}
-    is_box = all(a.start is ZERO and is_in_sizes(a.extent) for a in axes)
-    merges = any(len(loop_variables(at)) > 1 for at in subscripts)
-    if not (is_view and is_box and merges and all(at.pure for at in subscripts)):
-        return None
-    summation = _Summation(contribution, Gather(summed, contribution.adjoint), axes, stages)
+def _from_view(contribution: Contribution, stages: Stages) -> Contribution:
+    """If it is that of a product to a view of a tensor, what the view passes on."""
+    if stages.inline or (view := view_of(contribution, stages.analyzer)) is None:
+        return contribution
+    for need in view.gather.needs:
+        stages.require(need)
+    summation = _Summation(contribution, view.gather, view.axes, stages)
     adjoint = summation.result(adjoint_name(contribution.tensor), is_whole=False)
-    return replace(contribution, axes=tuple(axes), adjoint=adjoint, is_product=False)
+    return Contribution(contribution.tensor, view.subscripts, view.axes, adjoint)
 
 
 def with_scatters(base: Tensor, contributions: Sequence[Contribution], stages: Stages) -> Tensor:
