@@ -292,3 +292,12 @@ def test_a_bilinear_form_holds_a_product(terms, target):
     }}""")
     assert {"tensor cores", "streamed table"} & {*strategies(fn, outlines(fn, LARGE))}
     check(fn, drawn(fn, SMALL | {"K": 32}), target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_merged_heads_that_are_narrower_than_a_tile(target):
+    fn = tex.parse("""def f(X: bf16[M, K], W: bf16[M, E, R]) -> Y {
+        Z[k, h, d] = f32(sum[m](X[m, k] * W[m, h, d]))
+        Y[k, n < E * R] = bf16(Z[k, n // R, n % R])
+    }""")
+    check(fn, drawn(fn, {"M": 72, "K": 64, "E": 4, "R": 32}), target)

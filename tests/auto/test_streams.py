@@ -345,13 +345,53 @@ def test_the_estimate_counts_only_the_listed_tiles():
     assert seconds("j <= i and (j < 4 or i - j < 512)") < seconds("j <= i") / 2
 
 
-def test_values_from_a_projection_are_no_table_beside_the_scores():
-    fn = tex.parse("""def f(Q: bf16[N, D], K: bf16[N, D], X: bf16[N, C], W: bf16[D, C]) -> O {
+@pytest.mark.parametrize("rows", [64, 2**15])
+def test_values_from_a_projection_are_no_table_beside_the_scores(rows):
+    fn = tex.parse("""def f(Q: bf16[M, D], K: bf16[N, D], X: bf16[N, C], W: bf16[D, C]) -> O {
         V[j, d] = bf16(f32(sum[c](X[j, c] * W[d, c])))
         S[i, j] = f32(sum[d](Q[i, d] * K[j, d]))
         O[i, d] = sum[j](bf16(exp(S[i, j] - max[k](S[i, k]))) * V[j, d])
     }""")
-    assert strategies(fn, outlines(fn, {"N": 2**15, "D": 64, "C": 512})) == ["tensor cores", STREAM]
+    examples = outlines(fn, {"M": rows, "N": 2**15, "D": 64, "C": 512})
+    assert strategies(fn, examples)[:2] == ["tensor cores", STREAM]
+
+
+def test_a_product_that_windows_read_is_stored():
+    fn = tex.parse("""def f(X: bf16[N, N, C], A: bf16[D, C], K: bf16[D, 3, 3, D]) -> Y {
+        H[y, x, d] = bf16(max(f32(sum[c](X[y, x, c] * A[d, c])), 0))
+        Y[y < N, x < N, f] = sum[u, v, d](
+            (H[y - u, x - v, d] if u <= y and v <= x else 0) * K[f, u, v, d])
+    }""")
+    assert strategies(fn, outlines(fn, {"N": 256, "D": 128, "C": 512})).count("tensor cores") == 2
+
+
+def test_a_table_that_is_computed_again_keeps_its_batch_first():
+    fn = tex.parse("""def f(Q: bf16[B, M, D], K: bf16[B, N, D]) -> Y {
+        S[b, i, j] = f32(sum[d](Q[b, i, d] * K[b, j, d]))
+        Y[i, j] = sum[b](tanh(S[b, i, j]))
+    }""")
+    s = tex.te.create_schedule(fn)
+    s["S"].compute_inline()
+    (again,) = s.recompute(["S.sum0"], ["Y"])
+    assert [axis.name for axis in again.op.axis] == ["b", "i", "j"]
+
+
+def test_a_sum_over_a_batch_stores_no_more_than_its_table():
+    fn = tex.parse("""def f(A: bf16[G, M, D], B: bf16[G, M, D], K: bf16[W, D, D]) -> Y {
+        O[i, j, c, e] = sum[s](A[s, i, c] * B[s, j, e])
+        Y[i, j, f] = sum[c, e](O[i, j, c, e] * K[f, c, e])
+    }""")
+    s = tex.auto_schedule(fn, *outlines(fn, {"G": 128, "M": 256, "D": 32, "W": 128}), target=HOPPER)
+    assert "rfactor" not in s.script()
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_windows_whose_copies_have_too_many_dimensions_for_tma(target):
+    fn = tex.parse("""def f(Q: bf16[B, 10, 10, H, D]) -> Y {
+        X[b, y < 2, x < 2, h, i < 25, d] = Q[b, 5 * y + i // 5, 5 * x + i % 5, h, d]
+        Y[b, y, x, h, i] = max[j](f32(sum[d](X[b, y, x, h, i, d] * X[b, y, x, h, j, d])))
+    }""")
+    check_stream(fn, {"B": 1, "H": 2, "D": 16}, target)
 
 
 @pytest.mark.parametrize("target", TARGETS)

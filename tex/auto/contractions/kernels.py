@@ -11,6 +11,7 @@ from tex.auto.contractions.matrix_kernels import Decoder, MatrixKernel, RowValue
 from tex.auto.contractions.members import Member, Members, members_of
 from tex.auto.contractions.notes import notes_on
 from tex.auto.contractions.operands import (
+    SHORTEST_ROW,
     Operand,
     Wanted,
     encoded_operand,
@@ -45,6 +46,7 @@ from tex.ir.dtypes import HALVES, size_in_bytes
 from tex.ir.expr import Buffer, Expr, Load, Var
 from tex.ir.tile_operators import TILE_OPERATORS
 from tex.ir.visit import loads_in
+from tex.schedule.relations import Split
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.tensor.analysis.padding import unpadded
@@ -55,7 +57,7 @@ from tex.tensor.tensor import Tensor
 _LONGEST_TILE, _LONGEST_DECODED_TILE = 128, 256
 # An epilogue that takes more than this share of a tile's time hides behind another tile's products.
 _FELT_EPILOGUE = 0.2
-_ALTERNATING_TILE = 128
+_ALTERNATING_TILE, _HIGHEST_TILE = 128, 256
 # Nothing hides the time that an epilogue takes to read a whole tile from memory.
 _AWAITED_BYTES_A_CYCLE = 8
 _PADDED_GROUPS = 1.2
@@ -72,20 +74,22 @@ def offer_contractions(flow: Dataflow) -> Iterator[Candidate]:
     for node in (each for each in flow.open_nodes if each.reduction):
         for members in members_of(node, flow):
             product = members.products[0]
-            work, later = _work(s, members, shapes.trial())
+            tiling, work, later = _work(s, members, shapes.trial())
+            if tiling.parts == 1 and _overhangs(members, tiling, shapes):
+                continue
             later += [] if members.decodes else _copying(s, members.products, shapes)
             name = "tensor cores" if product.kind else "register tiles"
             # Blocks of terms are never worth storing, and so their total is reserved too.
             folded = [each for each in members.nodes if each.reduction or not each.is_box]
+            is_streamed = any(each.stage.scope == "local" for each in members.nodes)
+            is_wanted = product.kind and not (is_streamed or _is_mostly_idle(product, work, shapes))
             yield Candidate(
                 name,
                 members.nodes,
                 work,
                 partial(_schedule, flow, members),
                 later,
-                reserves=folded
-                if product.kind and not _is_mostly_idle(product, work, shapes)
-                else [],
+                reserves=folded if is_wanted else [],
                 notes=notes_on(s, product, shapes),
             )
 
@@ -98,8 +102,8 @@ def _is_mostly_idle(product: Product, work: Work, shapes: Shapes) -> bool:
     return machine.seconds(work) > 2 * plain + 50 * machine.launch_seconds
 
 
-def _work(s: Schedule, members: Members, shapes: Shapes) -> tuple[Work, list[Work]]:
-    """Of its kernel, and of the one that adds up the parts of a split-K."""
+def _work(s: Schedule, members: Members, shapes: Shapes) -> tuple[Tiling, Work, list[Work]]:
+    """Its tiles, and the work of its kernel and of the one that finishes a split-K."""
     product, nodes = _leading(members, shapes), members.nodes
     tensors = [load.buffer for load in nodes[0].loads]
     engine, _ = _engine(s, members, [each for each in tensors if isinstance(each, Tensor)], shapes)
@@ -128,7 +132,7 @@ def _work(s: Schedule, members: Members, shapes: Shapes) -> tuple[Work, list[Wor
         matrix_cycles=cycles + results * awaited / _AWAITED_BYTES_A_CYCLE,
         blocks=blocks,
     )
-    return work, [folding_parts(nodes, tiling.parts, shapes)] if tiling.parts > 1 else []
+    return tiling, work, [folding_parts(nodes, tiling.parts, shapes)] if tiling.parts > 1 else []
 
 
 def _copying(s: Schedule, products: Sequence[Product], shapes: Shapes) -> list[Work]:
@@ -203,6 +207,19 @@ def _is_scattered(members: Members, shapes: Shapes) -> bool:
     return gap >= _SCATTERED_GAP and shapes.count(node.of_kind("spatial")) >= _FEWEST_MOVED
 
 
+def _overhangs(members: Members, tiling: Tiling, shapes: Shapes) -> bool:
+    """Whether a tile reaches past the lower digit of an axis, and so into the next upper one."""
+    sink = members.sink
+    digits = {each.made[1] for each in sink.node.stage.relations if isinstance(each, Split)}
+    tile = zip((*sink.rows, sink.column), (*tiling.rows, tiling.columns), strict=True)
+    counts = [(shapes.count([axis]), length) for axis, length in tile if axis in digits]
+    # The layout of an operand may yet leave a long one as the only axis of a tile's rows.
+    rows = (shapes.count([axis]) for axis in sink.rows if axis in digits and len(sink.rows) > 1)
+    counts += [(count, _HIGHEST_TILE) for count in rows if count >= SHORTEST_ROW]
+    overhangs = any(count % length for count, length in counts)
+    return overhangs and members.products[0].on_tensor_cores
+
+
 def _tiling(members: Members, engine: Engine, shapes: Shapes) -> Tiling:
     product = _leading(members, shapes)
     terms = shapes.count([product.inner])
@@ -226,9 +243,7 @@ def _schedule(flow: Dataflow, members: Members) -> Stage:
     if alternates := schedule_tiles is schedule_warpgroup_tiles and _alternates(
         members, tiling, shapes
     ):
-        lengths = [shapes.count([axis]) for axis in product.rows]
-        box = box_of(lengths, _ALTERNATING_TILE, _leading(members, shapes).run)
-        tiling = Tiling(box, _ALTERNATING_TILE, 1)
+        tiling = _alternating_tiling(members, shapes)
     frames = [_frame(each.stage, each.rows, each.column, tiling) for each in members.products]
     places = [_reduce_axes(each.stage).index(each.inner) for each in members.products]
     stages = [each.stage for each in members.products]
@@ -349,12 +364,20 @@ def _column_run(members: Members, tiling: Tiling, shapes: Shapes) -> Expr | None
     return sink.rows[-1].extent
 
 
+def _alternating_tiling(members: Members, shapes: Shapes) -> Tiling:
+    product = _leading(members, shapes)
+    lengths = [shapes.count([axis]) for axis in product.rows]
+    return Tiling(box_of(lengths, _ALTERNATING_TILE, product.run), _ALTERNATING_TILE, 1)
+
+
 def _alternates(members: Members, tiling: Tiling, shapes: Shapes) -> bool:
     product, sink = members.products[0], members.sink.node
     is_plain = len(members.products) == 1 and not members.total and not members.decodes
     is_large = tiling.height * tiling.columns >= _ALTERNATING_TILE**2 and tiling.parts == 1
     is_wide = shapes.count([product.column]) > _ALTERNATING_TILE // 2
     if not is_plain or not is_large or not is_wide or product.kind is None:
+        return False
+    if _overhangs(members, _alternating_tiling(members, shapes), shapes):
         return False
     assert sink.definition is not None
     # In cycles for a result. Storing one costs least by TMA, and most where they are scattered.

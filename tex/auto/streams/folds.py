@@ -12,6 +12,7 @@ from dataclasses import dataclass, field, replace
 
 from tex.arith.analyzer import Analyzer
 from tex.auto.facts.shapes import Shapes
+from tex.auto.planning.inlining import inlined_on_trial
 from tex.ir.dtypes import HALVES
 from tex.ir.expr import ONE, Expr, Load, Op, Var
 from tex.ir.tiles.matrix_instructions import MOST_COLUMNS, OPERAND_TYPES
@@ -83,13 +84,11 @@ def subgraphs_of(s: Schedule, shapes: Shapes) -> list[Subgraph]:
     projections: list[Subgraph] = []
     for table, subgraph in alone.items():
         # A projection may share folds with the scores, but is finished before those can start.
-        rivals = (t for t, other in alone.items() if set(other.folds) & set(subgraph.folds))
-        larger = (each for each in rivals if entries[each] > entries[table])
-        is_factor = any(_extents(table) - _extents(each) for each in larger)
-        if is_factor or any(entries.get(fold, 0) > entries[table] for fold in subgraph.folds):
+        if any(entries.get(fold, 0) > entries[table] for fold in subgraph.folds):
             projections.append(subgraph)
             continue
         sharing = [each for each in found if set(each.folds) & set(subgraph.folds)]
+        sharing = [each for each in sharing if not _cross(s, each, subgraph, shapes)]
         for other in (each for each in sharing if table not in each.folds):
             found.remove(other)
             parts = zip(vars(other).values(), vars(subgraph).values(), strict=True)
@@ -100,8 +99,19 @@ def subgraphs_of(s: Schedule, shapes: Shapes) -> list[Subgraph]:
     return [f for f in found if len({tuple(loops.get(each, ())) for each in f.stages}) == 1]
 
 
-def _extents(table: Stage) -> Counter[Expr]:
-    return Counter(axis.extent for axis in table.spatial_axes)
+def _cross(s: Schedule, first: Subgraph, second: Subgraph, shapes: Shapes) -> bool:
+    """Whether a fold multiplies their tables as matrices, as with projected values."""
+    tables = first.tables[0], second.tables[0]
+    if Counter(tables[0].tensors[0].extents) == Counter(tables[1].tensors[0].extents):
+        return False
+    fold = next(each for each in first.folds if each in second.folds)
+    with inlined_on_trial({e for e in (*first.formulas, *second.formulas) if not e.inlined}):
+        loads = loads_in(statement_of(s, fold, shapes.analyzer).definition.expressions())
+    own, theirs = (
+        {v for x in loads if s.stage_read_by(x) in each.tables for v in loop_variables(x)}
+        for each in (first, second)
+    )
+    return bool(own - theirs and theirs - own)
 
 
 def _is_plain(stage: Stage) -> bool:

@@ -45,14 +45,18 @@ def prepare_streams(s: Schedule, shapes: Shapes) -> list[Stream]:
     subgraphs = subgraphs_of(s, shapes)
     if sum(split_merged_heads(s, each, shapes) for each in subgraphs):
         subgraphs = subgraphs_of(s, shapes)
-    # A projection can be a table too, with the scores as its fold. The larger table comes first.
-    for subgraph in sorted(subgraphs, key=lambda each: -shapes.count(each.tables[0].spatial_axes)):
+    # A projection can be a table too, with the scores as its fold. Only one of the two can stream.
+    for subgraph in sorted(subgraphs, key=lambda each: -_spared_reads(each, shapes)):
         if taken.isdisjoint(subgraph.stages) and (passes := _passes_of(s, subgraph, shapes)):
             if _flatten_columns(s, passes, shapes):
                 passes = _passes_of(s, subgraph, shapes)
             taken.update(subgraph.stages)
             streams += _Preparation(s, subgraph, shapes).streams(_stages(passes))
     return streams
+
+
+def _spared_reads(subgraph: Subgraph, shapes: Shapes) -> int:
+    return shapes.count(subgraph.tables[0].spatial_axes) * len(subgraph.folds)
 
 
 def never_stored(s: Schedule, shapes: Shapes) -> set[Stage]:
@@ -116,6 +120,8 @@ def _passes_of(s: Schedule, subgraph: Subgraph, shapes: Shapes) -> list[list[Fol
                     return []
                 unfit.append(stage)
                 continue
+            if _slides(fold, trial) or _outgrows(fold, trial):
+                return []
             joined = next((each for each in passes if _can_join(s, each, fold, trial)), None)
             if joined is None:
                 passes.append(joined := [])
@@ -130,6 +136,30 @@ def _passes_of(s: Schedule, subgraph: Subgraph, shapes: Shapes) -> list[list[Fol
         return []
     subgraph.pickers += [each for each in unfit if each not in subgraph.pickers]
     return passes
+
+
+def _slides(fold: Fold, shapes: Shapes) -> bool:
+    """Whether it has overlapping windows, each of which would compute its entries anew."""
+    return any(
+        shapes.count(a for a in fold.stage.root_axes if a.index in load.variables)
+        > 2 * shapes.count(table.spatial_axes)
+        for table, load in fold.reads.items()
+        if any(len(loop_variables(at)) > 1 for at in load.args)
+    )
+
+
+def _outgrows(fold: Fold, shapes: Shapes) -> bool:
+    """Whether it sums over a batch, for which it would store more than its tables hold."""
+    batch = [axis for axis in fold.stage.root_axes if axis.index in _batch_of(fold)]
+    summed = shapes.count(axis for axis in batch if axis.kind == "reduce")
+    entries = max(shapes.count(table.spatial_axes) for table in fold.reads)
+    return summed > 1 and 2 * summed * shapes.count(fold.stage.spatial_axes) > entries
+
+
+def _batch_of(fold: Fold) -> set[Var]:
+    """The indices besides those of a tile that its left factors follow."""
+    tiled = {axis.index for axis in (*fold.rows, fold.columns)}
+    return {var for each in fold.left for var in each.variables} - tiled
 
 
 def _has_whole_ranges(s: Schedule, stage: Stage, shapes: Shapes) -> bool:
@@ -265,12 +295,7 @@ class _Preparation:
 
     def _with_batch(self, folds: list[Fold]) -> list[Stage]:
         """A block keeps its left factors, so a sum over a batch of them is finished afterwards."""
-        stages = []
-        for fold in folds:
-            tiled = {axis.index for axis in (*fold.rows, fold.columns)}
-            followed = {var for each in fold.left for var in each.variables} - tiled
-            stages.append(self._for_each(fold.stage, followed))
-        return stages
+        return [self._for_each(fold.stage, _batch_of(fold)) for fold in folds]
 
     def _with_rows(self, folds: list[Fold]) -> list[Stage]:
         """A fold over the rows as well first gives a result for each of them."""

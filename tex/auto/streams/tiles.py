@@ -14,11 +14,12 @@ from tex.auto.streams.roles import FEATURE, Stream, factors
 from tex.errors import ScheduleError
 from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import Expr, Load
-from tex.ir.tile_operators import TILE_OPERATORS
+from tex.ir.tile_operators import MOST_MAP_DIMENSIONS, TILE_OPERATORS
 from tex.ir.tiles.matrix_instructions import MATRIX_INSTRUCTIONS, TERM_BYTES
 from tex.ir.visit import loads_in
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
+from tex.tensor.axis import loop_variables
 
 USUAL_TILE = 128
 # A part of a split fold has at least so many columns.
@@ -118,6 +119,7 @@ class Sizes:
         fetched = [each for table in stream.tables for each in factors(s, table)]
         fetched += [factors(s, each)[1] for each in stream.products]
         self.fit_tma = fits_tma(s, map(s.tensor_read_by, loads_in(fetched)), shapes)
+        self.fit_tma &= not any(_needs_a_deep_copy(s, each) for each in fetched)
         rights = dict(
             zip((*stream.tables, *stream.products), self.terms + self.values, strict=True)
         )
@@ -150,6 +152,17 @@ class Sizes:
         fetched = tiles.depth * (height + tiles.columns) * _STREAMED_BYTES * len(self.terms)
         later = 2 * (tiles.columns * sum(self.values) + entries)
         return fetched + later + height * staged + _RESERVED_BYTES
+
+
+def _needs_a_deep_copy(s: Schedule, factor: Expr) -> bool:
+    """Whether it is no box of a tensor, and its copy has too many dimensions for a tensor map."""
+    indices = loop_variables(factor)
+    if isinstance(factor, Load) and not s.stage_read_by(factor).inlined:
+        places = [loop_variables(at) for at in factor.args]
+        is_spread = any(sum(index in each for each in places) > 1 for index in indices)
+        if not is_spread or not all(at.pure for at in factor.args):
+            return False
+    return len(indices) > MOST_MAP_DIMENSIONS
 
 
 def _shared_read(s: Schedule, stream: Stream, stage: Stage, shapes: Shapes) -> Expr | None:

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from collections.abc import Mapping, Sequence
+from dataclasses import replace
 from functools import partial
 
 from tex.arith.analyzer import Analyzer
@@ -14,6 +15,7 @@ from tex.tensor.axis import Axis
 from tex.tensor.definition import Definition
 from tex.tensor.subscripts import in_range, inside_axes
 from tex.transforms.statements import Rewritten, Statement
+from tex.transforms.tiles.factors import factors_in
 from tex.transforms.tiles.new_stages import NewStages
 from tex.transforms.tiles.terms import boxed
 
@@ -53,6 +55,10 @@ def _computed_again(
     condition = analyzer.simplify(all_of([inside, substitute(reduction.condition, at)]))
     term = analyzer.simplify(substitute(reduction.sources[0], at))
     kept = [axis for axis in axes if axis.index in element.variables]
+    # A batch that the reader sums over goes first, so that the rows of a tile stay together.
+    factors = factors_in(replace(reduction, sources=(term,)))
+    sides = factors.varying if factors else []
+    kept.sort(key=lambda a: a.kind != "reduce" or not all(a.index in e.variables for e in sides))
     name = f"{source.name}.again"
     total: Expr = new.reduction(name, kept, reduction.axes, reduction.reducer, term, condition)
     if reduction.init:
