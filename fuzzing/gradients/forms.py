@@ -190,6 +190,14 @@ def _matmul(w: Writer, x: Tensor) -> None:
     if w.rng.random() < 0.3:
         left = f"sin({left} * {w.input([inner]).at(['k'])} + {w.partner(rows, outer)})"
     product = f"sum[k < {inner.text}](({left}) * {right})"
+    if (spelling := w.rng.random()) < 0.15:
+        product = w.define(result.dims, "f64(0.5)").element
+        w.lines.append(f"{product} += ({left}) * {right} for k < {inner.text}")
+    elif spelling < 0.3:
+        name, ranges = f"terms{len(w.lines)}", [*outer, column, "k"]
+        sized = (f"{index} < {dim.text}" for index, dim in zip(ranges, [*result.dims, inner]))
+        w.lines.append(f"{name}[{', '.join(sized)}] = ({left}) * {right}")
+        product = f"sum[k]({name}[{', '.join(ranges)}])"
     guard = f" if {w.condition(result.dims, result.indices)} else 0" * (w.rng.random() < 0.3)
     w.define(result.dims, _own(w, result, product) + guard)
 

@@ -184,3 +184,18 @@ def test_the_gradient_of_a_layer_stores_no_repeated_elements(source, sizes):
     plan = plan_of_gradient(source, **sizes)
     assert [kernel.strategy for kernel in plan.kernels].count("tensor cores") == 2
     assert plan.workspace_bytes < 100 * 2**20
+
+
+@pytest.mark.parametrize(
+    "product",
+    [
+        "Z[m < M, n < N] = 0.0; Z[m, n] += f32(X[m, k]) * W[n, k]",
+        "terms[m, n, k] = f32(X[m, k]) * W[n, k]; Z[m, n] = sum[k](terms[m, n, k])",
+    ],
+)
+def test_other_spellings_of_a_product_have_as_cheap_a_gradient(product):
+    first, other = (
+        plan_of_gradient(LAYER % f"{each}; Y[m, n] = bf16(tanh(Z[m, n]))", M=6144, K=1024, N=3072)
+        for each in ("Z[m, n] = sum[k](f32(X[m, k]) * W[n, k])", product)
+    )
+    assert other.seconds < 1.1 * first.seconds

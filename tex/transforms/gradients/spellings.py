@@ -7,13 +7,16 @@ from dataclasses import replace
 
 from tex.arith.analyzer import Analyzer
 from tex.ir.dtypes import NARROW_FLOATS, is_float
-from tex.ir.expr import Const, Expr, Load, Op, Var
-from tex.ir.visit import loads_in, post_order, rewrite
-from tex.tensor.axis import loop_variables
+from tex.ir.expr import TRUE, ZERO, Const, Expr, Load, Op, Var
+from tex.ir.visit import loads_in, post_order, rewrite, substitute
+from tex.tensor.axis import Axis, loop_variables
 from tex.tensor.definition import Definition
-from tex.tensor.operations import ComputeOp
+from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.places import written_at
 from tex.tensor.program import in_dependence_order
+from tex.tensor.ranges import same_extent
+from tex.tensor.reducing.folds import builtin_reducer, reduction_of
+from tex.tensor.subscripts import inside_axes
 from tex.tensor.tensor import Tensor
 from tex.transforms import reductions, subformulas
 from tex.transforms.gradients.sums.contractions import factors_of
@@ -26,10 +29,20 @@ def respelt(roots: Sequence[Tensor], analyzer: Analyzer) -> list[Tensor]:
     """The same values. What a loop or a recurrence repeats is left as it is."""
     while twins := _twins(roots, analyzer):
         roots = replaced(roots, twins)
-    rules: list[Callable[[Statement], Rewritten | None]]
+    roots = _rewritten(roots, analyzer, [_with_terms_written_out, _as_product_and_addition])
     rules = [_with_named_factors, _as_running_product, _once_for_each_group]
+    return _rewritten(roots, analyzer, rules, lambda each: each.reduction is not None)
+
+
+def _rewritten(
+    roots: Sequence[Tensor],
+    analyzer: Analyzer,
+    rules: Sequence[Callable[[Statement], Rewritten | None]],
+    is_wanted: Callable[[Statement], bool] = lambda statement: True,
+) -> list[Tensor]:
+    """Each statement takes the first rule that applies to it."""
     replacements = {}
-    for statement in _float_reductions(roots, analyzer):
+    for statement in filter(is_wanted, _float_statements(roots, analyzer)):
         with written_at(statement.op.span):
             found = next(filter(None, (rule(statement) for rule in rules)), None)
         if found and not statement.op.requirements:
@@ -37,14 +50,13 @@ def respelt(roots: Sequence[Tensor], analyzer: Analyzer) -> list[Tensor]:
     return replaced(roots, replacements) if replacements else list(roots)
 
 
-def _float_reductions(roots: Sequence[Tensor], analyzer: Analyzer) -> Iterator[Statement]:
+def _float_statements(roots: Sequence[Tensor], analyzer: Analyzer) -> Iterator[Statement]:
     ops = in_dependence_order(each.op for each in roots)
     repeated = {each for op in ops for each in op.repeated}
     for op in ops:
-        if type(op) is ComputeOp and op.num_outputs == 1 and op not in repeated:
-            statement = Statement(op.name, op, Definition(op.formulas, op.reduction), analyzer)
-            if statement.reduction and is_float(op.output(0).dtype):
-                yield statement
+        is_plain = op.num_outputs == 1 and op not in repeated and is_float(op.outputs[0].dtype)
+        if is_plain and isinstance(op, ComputeOp):
+            yield Statement(op.name, op, Definition(op.formulas, op.reduction), analyzer)
 
 
 def _twins(roots: Sequence[Tensor], analyzer: Analyzer) -> dict[Tensor, Tensor]:
@@ -53,12 +65,54 @@ def _twins(roots: Sequence[Tensor], analyzer: Analyzer) -> dict[Tensor, Tensor]:
     kept = {*roots, *(tensor for op in ops for tensor in op.memory_taken_over)}
     firsts: dict[Hashable, Tensor] = {}
     twins = {}
-    for statement in _float_reductions(roots, analyzer):
+    for statement in _float_statements(roots, analyzer):
         tensor, meaning = statement.op.output(0), reductions.meaning_of(statement)
         first = tensor if meaning is None or tensor in kept else firsts.setdefault(meaning, tensor)
         if first is not tensor:
             twins[tensor] = first
     return twins
+
+
+def _with_terms_written_out(statement: Statement) -> Rewritten | None:
+    """A matrix product whose terms are the elements of another statement."""
+    if (reduction := statement.reduction) is None or not isinstance(
+        term := reduction.sources[0], Load
+    ):
+        return None
+    source = term.buffer.op if isinstance(term.buffer, Tensor) else None
+    if type(source) is not ComputeOp or source.reduction or source.num_outputs > 1:
+        return None
+    if not stays_in_range(term, inside_axes(statement.analyzer, statement.all_axes)):
+        return None
+    places: dict[Var, Expr] = {a.index: at for a, at in zip(source.axis, term.args, strict=True)}
+    written = replace(reduction, sources=(substitute(source.formulas[0], places),))
+    op = statement.redefined(statement.definition.formulas, written)
+    return [op] if factors_of(op) is not None else None
+
+
+def _as_product_and_addition(statement: Statement) -> Rewritten | None:
+    """A matrix product that `+=` adds to a whole tensor, term by term."""
+    op = statement.op
+    if not isinstance(op, UpdateOp) or op.mode != "add" or op.condition is not TRUE:
+        return None
+    own: dict[Expr, Axis] = {axis.index: axis for axis in op.axis}
+    axes = [own.pop(at) for at in op.target.args if at in own]
+    is_whole = len(axes) == op.base.ndim and all(
+        axis.start is ZERO and same_extent(axis.extent, extent)
+        for axis, extent in zip(axes, op.base.extents)
+    )
+    (term,) = op.formulas
+    if not own or not is_whole or not is_box(statement) or term.dtype != op.base.dtype:
+        return None
+    folded = [Axis(axis.index, axis.extent, "reduce", axis.start) for axis in own.values()]
+    reduction = reduction_of(builtin_reducer("sum", term.dtype), folded, [term], None, None)
+    product, (total,) = statement.new_stage("product", axes, reduction.results, reduction)
+    if factors_of(product) is None:
+        return None
+    return [
+        product,
+        ComputeOp(op.name, axes, [Load(op.base, op.target.args) + total], span=op.span),
+    ]
 
 
 def _with_named_factors(statement: Statement) -> Rewritten | None:
