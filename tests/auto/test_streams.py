@@ -426,3 +426,14 @@ def test_a_bound_that_is_gathered_is_looked_up_beforehand(target):
     assert any(stage.name.endswith(".side") for stage in s.stages)
     found = tex.build(s, target=target)(*arguments)
     np.testing.assert_allclose(found, tex.reference(fn, *arguments), rtol=1e-5)
+
+
+def test_attention_that_is_written_with_updates_is_streamed():
+    fn = tex.parse("""def f(Q: bf16[N, D], K: bf16[N, D], V: bf16[N, D]) -> O {
+        S[i < N, j < N] = 0.0; S[i, j] += f32(Q[i, d]) * K[j, d]
+        peak[i < N] = -inf; peak[i] max= S[i, j]
+        total[i < N] = 0.0; total[i] += exp(S[i, j] - peak[i])
+        O[i < N, d < D] = 0.0; O[i, d] += f32(bf16(exp(S[i, j] - peak[i]) / total[i])) * V[j, d]
+    }""")
+    plan = fn.specialize(N=32768, D=64).plan(target="cuda -arch=sm_90a")
+    assert [kernel.strategy for kernel in plan.kernels] == ["streamed table"]

@@ -13,7 +13,7 @@ from tex.auto.cpu.tiles import offer_tiles
 from tex.auto.facts.example import Example
 from tex.auto.facts.shapes import Shapes
 from tex.auto.long_sums import compensate_long_sums, widen_long_updates
-from tex.auto.normal_form import inline_free_formulas, normalise
+from tex.auto.normal_form import gather_updates, inline_free_formulas, normalise
 from tex.auto.planning.candidates import Candidate, Strategy
 from tex.auto.planning.layouts import WORTH_A_COPY, copy_in_order, could_gain, transposed_inputs
 from tex.auto.planning.planner import apply_cheapest_plan
@@ -127,6 +127,7 @@ def _without_steps(program: Program, source: object) -> Schedule:
 def plan_kernels(s: Schedule, shapes: Shapes) -> dict[Candidate, Stage]:
     """Takes all steps on a new schedule. Gives its kernels in order, with their leaders."""
     strategies = GPU_STRATEGIES if shapes.target.has_threads else CPU_STRATEGIES
+    gather_updates(s, shapes)
     prepare_sequences(s, shapes)
     inline_free_formulas(s, shapes)
     share_out_sparse_tables(s, shapes)

@@ -52,6 +52,18 @@ _LONG_DIMENSION = 64
 _TILED_SPEED_UP, _FEWEST_TILED_TERMS = 4, 16
 
 
+def gather_updates(s: Schedule, shapes: Shapes) -> None:
+    """An update that is really a reduction becomes one, before anything looks for reductions."""
+    cells = {op for each in s.stages if isinstance(each.op, RecurrenceOp) for op in each.op.cell}
+    for stage in [each for each in s.stages if each.op not in cells]:
+        if isinstance(op := stage.op, UpdateOp) and op.mode != "set":
+            places = set(op.target.args)
+            if places < {axis.index for axis in op.axis} and len(places) == op.base.ndim:
+                statement = statement_of(s, stage, shapes.analyzer)
+                shapes.expect(stage.root_axes, statement.definition.expressions())
+                _gather(s, stage, statement, shapes)
+
+
 def inline_free_formulas(s: Schedule, shapes: Shapes) -> None:
     """Names that certainly cost nothing go first, so that no rewrite depends on them."""
     estimate = estimate_inlining(s, shapes)
@@ -101,7 +113,13 @@ class _Rules:
         """Takes steps until no rule has one, also for the stages that they add."""
         s = self._schedule
         rules = (
-            *(self._gather, self._reuse, self._keep_extreme, self._scatter, self._narrow),
+            *(
+                partial(_gather, s, shapes=self._shapes),
+                self._reuse,
+                self._keep_extreme,
+                self._scatter,
+                self._narrow,
+            ),
             *(self._scan, self._box),
             *(self._group, self._merge, self._unroll, self._separate, self._sum_first),
             *(self._factor_out, self._split_digits, self._absorb, self._partition, self._hoist),
@@ -152,32 +170,12 @@ class _Rules:
                     if shapes.value(is_long) and inside.proves(in_range(at, extent)):
                         shapes.assume(is_long)
 
-    def _terms(self, ops: Rewritten) -> int:
-        for op in ops:
-            self._shapes.expect([*op.axis, *op.reduce_axis], op.expressions())
-        return sum(self._shapes.count([*op.axis, *op.reduce_axis]) for op in ops)
-
     def _inline_copy(self, stage: Stage) -> None:
         """At once, so that the rules for its readers see what it copies."""
         readers = [each.op for each in self._readers[stage]]
         is_kept = any(not isinstance(op, ComputeOp) or op.memory_taken_over for op in readers)
         if not (stage.is_output or is_kept):
             stage.compute_inline()
-
-    def _gather(self, stage: Stage, statement: Statement) -> bool:
-        """Unless it would write all of a tensor of which the update touches little."""
-        op, shapes = stage.op, self._shapes
-        if not isinstance(op, UpdateOp) or (ops := updates.gathered(statement)) is None:
-            return False
-        base, terms = self._schedule[op.base].op, shapes.count(op.axis)
-        is_written_anyway = isinstance(base, ComputeOp) and not isinstance(base, UpdateOp)
-        size = shapes.value(op.base.element_count)
-        if size > 2 * terms and not is_written_anyway:
-            return False
-        if self._terms(ops) > _MASKED_RATIO * (terms + size * is_written_anyway):
-            return False
-        self._schedule.to_gather(stage)
-        return True
 
     def _scatter(self, stage: Stage, statement: Statement) -> bool:
         """Where each term is meant for one of many results. A product is better left as it is."""
@@ -227,7 +225,9 @@ class _Rules:
     def _narrow(self, stage: Stage, statement: Statement) -> bool:
         if stage in self._boxed or (ops := ranges.narrowed(statement)) is None:
             return False
-        is_sparse = self._terms(ops) * _MASKED_RATIO < self._shapes.count(statement.all_axes)
+        is_sparse = _terms(ops, self._shapes) * _MASKED_RATIO < self._shapes.count(
+            statement.all_axes
+        )
         narrow = statement.of(ops[0])
         if is_sparse or reductions.as_scan(narrow):
             self._schedule.narrow_range(stage)
@@ -247,7 +247,7 @@ class _Rules:
     def _box(self, stage: Stage, statement: Statement) -> bool:
         if (ops := ranges.boxed(statement)) is None:
             return False
-        if self._terms(ops) > _MASKED_RATIO * self._shapes.count(stage.root_axes):
+        if _terms(ops, self._shapes) > _MASKED_RATIO * self._shapes.count(stage.root_axes):
             return False
         self._schedule.box_range(stage)
         self._boxed.add(stage)
@@ -495,6 +495,28 @@ class _Rules:
                 self._schedule.hoist(stage, axis)
                 return True
         return False
+
+
+def _terms(ops: Rewritten, shapes: Shapes) -> int:
+    for op in ops:
+        shapes.expect([*op.axis, *op.reduce_axis], op.expressions())
+    return sum(shapes.count([*op.axis, *op.reduce_axis]) for op in ops)
+
+
+def _gather(s: Schedule, stage: Stage, statement: Statement, shapes: Shapes) -> bool:
+    """Unless it would write all of a tensor of which the update touches little."""
+    op = stage.op
+    if not isinstance(op, UpdateOp) or (ops := updates.gathered(statement)) is None:
+        return False
+    base, terms = s[op.base].op, shapes.count(op.axis)
+    is_written_anyway = isinstance(base, ComputeOp) and not isinstance(base, UpdateOp)
+    size = shapes.value(op.base.element_count)
+    if size > 2 * terms and not is_written_anyway:
+        return False
+    if _terms(ops, shapes) > _MASKED_RATIO * (terms + size * is_written_anyway):
+        return False
+    s.to_gather(stage)
+    return True
 
 
 def _has_powers_of_index(reduction: Reduction) -> bool:

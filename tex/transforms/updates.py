@@ -26,6 +26,7 @@ from tex.tensor.numbers.one_value import pinned
 from tex.tensor.operations import ComputeOp, Reduction, UpdateMode, UpdateOp
 from tex.tensor.reducing.folds import builtin_reducer, reduction_of
 from tex.tensor.subscripts import in_range, inside_axes
+from tex.tensor.tensor import Tensor
 from tex.transforms.ranges import unmasked
 from tex.transforms.statements import Rewritten, Statement, is_box, is_builtin, linear_in
 
@@ -84,10 +85,16 @@ def gathered(statement: Statement) -> Rewritten | None:
         masked = select(condition, term, reducer.identity[0])
         reduction = reduction_of(reducer, folded, [masked], None, None)
         total, (term,) = statement.new_stage(reducer.name, axes, reduction.results, reduction)
-        ops, new = [total], apply(op.mode, old, term)
+        is_first = is_filled_with(op.base, reducer.identity[0])
+        ops, new = [total], term if is_first else apply(op.mode, old, term)
     else:
         new = select(condition, term if op.mode == "set" else apply(op.mode, old, term), old)
     return [*ops, ComputeOp(op.name, axes, [pinned(new)], span=op.span)]
+
+
+def is_filled_with(tensor: Tensor, value: Expr) -> bool:
+    op = tensor.op
+    return type(op) is ComputeOp and op.reduction is None and op.formulas == (value,)
 
 
 def scattered(statement: Statement) -> tuple[ComputeOp, UpdateOp, Definition, ComputeOp] | None:

@@ -23,13 +23,14 @@ from tex.transforms.gradients.sums.contractions import factors_of
 from tex.transforms.gradients.values.hazards import stays_in_range
 from tex.transforms.replacing import replaced
 from tex.transforms.statements import Rewritten, Statement, is_box, is_builtin
+from tex.transforms.updates import is_filled_with
 
 
 def respelt(roots: Sequence[Tensor], analyzer: Analyzer) -> list[Tensor]:
     """The same values. What a loop or a recurrence repeats is left as it is."""
     while twins := _twins(roots, analyzer):
         roots = replaced(roots, twins)
-    roots = _rewritten(roots, analyzer, [_with_terms_written_out, _as_product_and_addition])
+    roots = _rewritten(roots, analyzer, [_with_terms_written_out, _as_sum])
     rules = [_with_named_factors, _as_running_product, _once_for_each_group]
     return _rewritten(roots, analyzer, rules, lambda each: each.reduction is not None)
 
@@ -90,8 +91,8 @@ def _with_terms_written_out(statement: Statement) -> Rewritten | None:
     return [op] if factors_of(op) is not None else None
 
 
-def _as_product_and_addition(statement: Statement) -> Rewritten | None:
-    """A matrix product that `+=` adds to a whole tensor, term by term."""
+def _as_sum(statement: Statement) -> Rewritten | None:
+    """A sum that `+=` adds to a whole tensor, term by term."""
     op = statement.op
     if not isinstance(op, UpdateOp) or op.mode != "add" or op.condition is not TRUE:
         return None
@@ -106,11 +107,11 @@ def _as_product_and_addition(statement: Statement) -> Rewritten | None:
         return None
     folded = [Axis(axis.index, axis.extent, "reduce", axis.start) for axis in own.values()]
     reduction = reduction_of(builtin_reducer("sum", term.dtype), folded, [term], None, None)
-    product, (total,) = statement.new_stage("product", axes, reduction.results, reduction)
-    if factors_of(product) is None:
-        return None
+    summing, (total,) = statement.new_stage("sum", axes, reduction.results, reduction)
+    if is_filled_with(op.base, Const(0, term.dtype)):
+        return [summing]
     return [
-        product,
+        summing,
         ComputeOp(op.name, axes, [Load(op.base, op.target.args) + total], span=op.span),
     ]
 
