@@ -140,11 +140,11 @@ def _before_widening(factor: Expr) -> Expr:
 
 
 def _has_broadcast(factor: Expr) -> bool:
-    """Whether it reads some floats for several of its elements, and has no windows."""
-    loads = loads_in([factor])
-    if any(len(loop_variables(at)) > 1 for load in loads for at in load.args):
+    """Whether it reads some floats for several of its elements, and repeats none of those."""
+    loads, indices = loads_in([factor]), loop_variables(factor)
+    subscripts = {at for load in loads for at in load.args}
+    if any(len(loop_variables(at)) > 1 for at in subscripts) or not indices <= subscripts:
         return False
-    indices = loop_variables(factor)
     return any(is_float(x.dtype) and loop_variables(x) < indices for x in loads)
 
 
