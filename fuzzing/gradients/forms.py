@@ -65,7 +65,11 @@ def _broadcast(w: Writer, x: Tensor) -> None:
     place, added = w.rng.randint(0, len(x.dims)), w.dimension()
     result = Tensor("", (*x.dims[:place], added, *x.dims[place:]))
     indices = result.indices
-    factor = w.input([added]).at([indices.pop(place)])
+    own = indices.pop(place)
+    factor = w.input([added]).at([own])
+    if w.rng.random() < 0.3:
+        longer = w.input([Dim(f"({added.text} + 2)", added.value + 2)])
+        factor = f"{factor} * {longer.at([f'{own} + {w.rng.randint(0, 2)}'])}"
     w.define(result.dims, _own(w, result, f"({x.at(indices)} {w.rng.choice('+-*')} {factor})"))
 
 

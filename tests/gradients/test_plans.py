@@ -199,3 +199,11 @@ def test_other_spellings_of_a_product_have_as_cheap_a_gradient(product):
         for each in ("Z[m, n] = sum[k](f32(X[m, k]) * W[n, k])", product)
     )
     assert other.seconds < 1.1 * first.seconds
+
+
+def test_parameters_that_share_a_tensor_get_their_gradients_in_one_pass():
+    source = """def f(X: f32[M, N], P: f32[3 * N]) -> Y {
+        Y[i, j < N] = tanh(X[i, j] * P[j] + P[N + j]) * P[2 * N + j]
+    }"""
+    plan = plan_of_gradient(source, M=20_000, N=2048)
+    assert sum(kernel.bytes for kernel in plan.kernels) < 3.2 * 4 * 20_000 * 2048

@@ -1,21 +1,23 @@
 """A window that is clamped, mirrored or wrapped at the edges reads a padded tensor.
 
 The adjoint of that tensor is one plain sum, and only its borders are then folded back. Inverting
-the whole subscript at once would repeat the sum for every edge and corner.
+the whole subscript at once would repeat the sum for every edge and corner. A slice is treated
+alike: the sums for its elements then have its shape, and can share kernels with others that have.
 """
 
 from __future__ import annotations
 
 from collections.abc import Sequence
 from dataclasses import dataclass, replace
+from typing import Literal
 
 from tex.arith.analyzer import Analyzer
 from tex.ir.dtypes import INDEX
-from tex.ir.expr import TRUE, Expr, Op
+from tex.ir.expr import TRUE, ZERO, Expr, Op
 from tex.ir.visit import post_order, substitute
 from tex.tensor.axis import Axis, is_in_sizes, loop_variables
 from tex.tensor.numbers.values import is_free_of_data
-from tex.tensor.ranges import clamped, extreme_of, spatial_axis
+from tex.tensor.ranges import clamped, extreme_of, same_extent, spatial_axis
 from tex.transforms.gradients.values.adjoints import Contribution
 from tex.transforms.statements import linear_in
 
@@ -24,6 +26,7 @@ from tex.transforms.statements import linear_in
 class Padding:
     """`contribution` goes to a tensor over `axes`, which copies the elements at `subscripts`."""
 
+    kind: Literal["padded", "slice"]
     contribution: Contribution
     axes: tuple[Axis, ...]
     subscripts: tuple[Expr, ...]
@@ -32,7 +35,7 @@ class Padding:
 def padding_of(
     contribution: Contribution, target: Sequence[Axis], analyzer: Analyzer
 ) -> Padding | None:
-    """None unless some subscript bends a sum of several indices."""
+    """None unless some subscript bends a sum of several indices, or a broadcast reads a slice."""
     places = list(contribution.subscripts)
     if not all(map(is_free_of_data, places)):
         return None
@@ -44,7 +47,33 @@ def padding_of(
             places[dim], axes[dim], copied[dim] = found
             is_window |= len(loop_variables(subscript)) > 1
     padded = replace(contribution, subscripts=tuple(places))
-    return Padding(padded, tuple(axes), tuple(copied)) if is_window else None
+    if is_window:
+        return Padding("padded", padded, tuple(axes), tuple(copied))
+    return _slice_of(contribution, target, analyzer)
+
+
+def _slice_of(
+    contribution: Contribution, target: Sequence[Axis], analyzer: Analyzer
+) -> Padding | None:
+    unused = {axis.index: axis for axis in contribution.axes}
+    places, axes, copied = list[Expr](), list[Axis](), list[Expr]()
+    for subscript, whole in zip(contribution.subscripts, target, strict=True):
+        indices = [index for index in unused if index in subscript.variables]
+        if len(indices) != 1 or not is_in_sizes(
+            offset := analyzer.simplify(subscript - indices[0])
+        ):
+            return None
+        own = unused.pop(indices[0])
+        if own.start is not ZERO or not is_in_sizes(own.extent):
+            return None
+        places.append(own.index)
+        axes.append(spatial_axis(whole.name, own.extent))
+        copied.append(analyzer.simplify(axes[-1].index + offset))
+    is_whole = all(same_extent(a.extent, b.extent) for a, b in zip(axes, target, strict=True))
+    if is_whole or not unused or contribution.is_product:
+        return None
+    sliced = replace(contribution, subscripts=tuple(places))
+    return Padding("slice", sliced, tuple(axes), tuple(copied))
 
 
 def _is_bent(subscript: Expr) -> bool:

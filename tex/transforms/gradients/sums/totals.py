@@ -97,7 +97,7 @@ def _from_padded(
     padding = None if stages.inline else padding_of(contribution, axes, stages.analyzer)
     if padding is None:
         return contribution
-    name = f"{adjoint_name(contribution.tensor)}_padded"
+    name = f"{adjoint_name(contribution.tensor)}_{padding.kind}"
     total = total_of([padding.contribution], padding.axes, dtype, stages, name)
     if (adjoint := total.as_adjoint(name, stages)) is None:
         return None
