@@ -437,3 +437,11 @@ def test_attention_that_is_written_with_updates_is_streamed():
     }""")
     plan = fn.specialize(N=32768, D=64).plan(target="cuda -arch=sm_90a")
     assert [kernel.strategy for kernel in plan.kernels] == ["streamed table"]
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_a_vector_for_each_of_a_few_rows_of_a_tile(target):
+    fn = tex.parse("""def f(Q: bf16[B, M, D], K: bf16[N, D], shift: f32[B, N]) -> Y {
+        Y[b, i, d] = sum[j](bf16(f32(sum[c](Q[b, i, c] * K[j, c])) + shift[b, j]) * K[j, d])
+    }""")
+    check_stream(fn, {"B": 3, "M": 20, "N": 64, "D": 16}, target)

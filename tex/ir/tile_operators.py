@@ -16,6 +16,8 @@ from tex.target import DEFAULT_ARCH, Target
 # The type of what `tensor_map` gives.
 TENSOR_MAP = "tensor_map"
 SWIZZLE_BYTES = (32, 64, 128)
+# A swizzle's pattern repeats after so many rows.
+PATTERN_ROWS = 8
 # A swizzle moves pieces of this size, and so do the copies.
 CHUNK_BYTES = 16
 # All 32 banks once. A swizzle's pattern changes from one such line to the next.

@@ -25,6 +25,8 @@ class Input:
     readers: list[Stage]
     rows: tuple[int, ...]
     follows_columns: bool
+    # Which of the stream's row axes those dimensions follow.
+    followed: tuple[int, ...]
 
 
 def inputs_of(s: Schedule, stream: Stream, mask: Expr, shapes: Shapes) -> list[Input]:
@@ -62,7 +64,8 @@ def inputs_of(s: Schedule, stream: Stream, mask: Expr, shapes: Shapes) -> list[I
             else is_steady
         ):
             dims = tuple(map(place.index, needed)) if own else ()
-            found.append(Input(tensor, readers[tensor], dims, follows_columns))
+            followed = tuple(map(rows.index, needed)) if own else ()
+            found.append(Input(tensor, readers[tensor], dims, follows_columns, followed))
     return found
 
 

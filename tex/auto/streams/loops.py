@@ -24,7 +24,7 @@ from tex.auto.streams.roles import Roles, Stream, factors, indices_of, others_of
 from tex.auto.streams.tiles import BLOCK_BYTES, Sizes, Tiles, choose_tiles, padded, streamed_terms
 from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import TRUE, equal
-from tex.ir.tile_operators import WARPGROUP_SIZE
+from tex.ir.tile_operators import PATTERN_ROWS, WARPGROUP_SIZE
 from tex.ir.tiles.matrix_instructions import HALF_TERMS, OPERAND_TYPES
 from tex.ir.visit import loads_in
 from tex.schedule.inlining import written_out
@@ -163,7 +163,7 @@ class StreamLoops:
                 continue
             copy = s[s.cache_read(each.tensor, "shared", each.readers)]
             copy.compute_at(leader, step)
-            if each.rows:
+            if math.prod(tiles.rows[n] for n in each.followed) % PATTERN_ROWS == 0:
                 swizzle_rows(copy, tiles.columns)
             copy.copy_with(engine)
             pipelines.setdefault((leader, step), 2)

@@ -10,7 +10,7 @@ from tex.errors import ScheduleError
 from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import ZERO, Buffer, Expr, Load, Var, as_index, constant_of, equal
 from tex.ir.stmt import For
-from tex.ir.tile_operators import CHUNK_BYTES
+from tex.ir.tile_operators import CHUNK_BYTES, PATTERN_ROWS
 from tex.ir.tiles.layouts import SQUARE, fragment_layout
 from tex.ir.tiles.matrix_instructions import OPERAND_TYPES
 from tex.ir.tiles.statements import MatrixProduct
@@ -18,7 +18,6 @@ from tex.ir.visit import loads_in, substitute, walk
 from tex.lowering.passes.flat_indices import offset_of
 from tex.lowering.tiles.effects import store_in
 from tex.lowering.tiles.instructions import by_offset, call, read_address
-from tex.lowering.tiles.swizzles import PATTERN_ROWS
 
 
 @dataclass(frozen=True)

@@ -24,6 +24,7 @@ from tex.ir.tile_operators import (
     LONGEST_BOX_SIDE,
     LONGEST_MAP_EXTENT,
     MOST_MAP_DIMENSIONS,
+    PATTERN_ROWS,
     TENSOR_MAP,
     TMA_ALIGNMENT,
 )
@@ -31,7 +32,6 @@ from tex.lowering.expanding.boxes import Box
 from tex.lowering.passes.flat_indices import offset_of
 from tex.lowering.tiles.instructions import address, by_offset, call, instruction, read_address
 from tex.lowering.tiles.kernels import KernelBody
-from tex.lowering.tiles.swizzles import PATTERN_ROWS
 from tex.schedule.relations import flatten, unflatten
 
 

@@ -7,8 +7,8 @@ from dataclasses import dataclass
 
 from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import Const, Expr, ceil_div
+from tex.ir.tile_operators import PATTERN_ROWS
 from tex.lowering.placing.nest import Nest
-from tex.lowering.tiles.swizzles import PATTERN_ROWS
 
 
 @dataclass(frozen=True)

@@ -13,9 +13,6 @@ from tex.ir.tiles.statements import MatrixProduct, TileCopy
 from tex.ir.visit import map_bodies, map_own_expressions, replace_loads, walk
 from tex.lowering.passes.flat_indices import offset_of
 
-# A swizzle's pattern repeats after so many rows.
-PATTERN_ROWS = 8
-
 
 def swizzles_in(body: Body) -> dict[Buffer, int]:
     """The width in bytes of each swizzled buffer."""
