@@ -13,7 +13,7 @@ from typing import Literal
 
 from tex.arith.analyzer import Analyzer
 from tex.ir.dtypes import INDEX
-from tex.ir.expr import TRUE, ZERO, Expr, Op
+from tex.ir.expr import TRUE, ZERO, Const, Expr, Op
 from tex.ir.visit import post_order, substitute
 from tex.tensor.axis import Axis, is_in_sizes, loop_variables
 from tex.tensor.numbers.values import is_free_of_data
@@ -45,7 +45,7 @@ def padding_of(
     for dim, subscript in enumerate(places):
         if _is_bent(subscript) and (found := _unbent(subscript, contribution, axes[dim], analyzer)):
             places[dim], axes[dim], copied[dim] = found
-            is_window |= len(loop_variables(subscript)) > 1
+            is_window |= _is_window(subscript, contribution.axes)
     padded = replace(contribution, subscripts=tuple(places))
     if is_window:
         return Padding("padded", padded, tuple(axes), tuple(copied))
@@ -74,6 +74,12 @@ def _slice_of(
         return None
     sliced = replace(contribution, subscripts=tuple(places))
     return Padding("slice", sliced, tuple(axes), tuple(copied))
+
+
+def _is_window(subscript: Expr, axes: Sequence[Axis]) -> bool:
+    """A distance between two positions is none: its sums would need the whole table of pairs."""
+    own = [axis for axis in axes if axis.index in subscript.variables]
+    return len(own) > 1 and any(a.kind == "reduce" or isinstance(a.extent, Const) for a in own)
 
 
 def _is_bent(subscript: Expr) -> bool:
