@@ -141,3 +141,19 @@ def test_a_recurrence_stays_out_of_the_cell_of_another(gpu_run):
         B[t < T, i < N] = A[t, i] + max[k < N](B[t + 1, k] if t < T - 1 else 1)
     }""")
     check(gpu_run, schedule_of(fn, [normal(3, 4)]), normal(3, 4))
+
+
+def test_a_cached_limit_of_a_range_is_read_only_where_it_is_set():
+    fn, s = scheduled("""def f(X: f32[M, N], at: i32[G + 1]) -> Y {
+        Y[i < M, j < G] = max[at[j] <= k < at[j + 1]](X[i, k], init=-9)
+    }""")
+    s.cache_write("Y", "local")
+    s.cache_read("at", "local", ["Y.local"])
+    i, j = s["Y"].op.axis
+    outer, inner = s["Y"].split(j, factor=4)
+    s["Y"].reorder(outer, i, inner)
+    s["Y.local"].compute_at(s["Y"], s["Y"].split(i, factor=2)[1])
+    s["at.local"].compute_at(s["Y"], outer)
+    inputs = normal(1, 17), np.arange(10, dtype="int32")
+    lowered = tex.lower(s, target="cpu")
+    assert (tex.build(lowered, target="sim")(*inputs) == tex.reference(fn, *inputs)).all()

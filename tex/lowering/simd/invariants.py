@@ -57,7 +57,10 @@ class _Ranges(ScopedRewriter):
                         "int32",
                         "int64",
                     ):
-                        if all(at.pure for at in load.args) and Scope(stmt).is_independent(load):
+                        # A cache holds only what is read under the range's own guard.
+                        is_whole = load.buffer.scope == "global"
+                        is_plain = is_whole and all(at.pure for at in load.args)
+                        if is_plain and Scope(stmt).is_independent(load):
                             inside = map(in_range, load.args, load.buffer.extents)
                             bounds[node] = select(analyzer.simplify(all_of(inside)), node, 0)
             if bounds:
