@@ -30,6 +30,8 @@ def pytest_configure(config):
     # The workers fill the cores, so an idle thread that spins takes its time from a test.
     os.environ.setdefault("OPENBLAS_NUM_THREADS", "1")
     os.environ.setdefault("OMP_WAIT_POLICY", "passive")
+    # Else JAX takes three quarters of the GPU's memory from the other tests.
+    os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 def pytest_collection_finish():

@@ -1,7 +1,6 @@
 """Arrays of other libraries through DLPack, and tex's arrays in theirs."""
 
 import gc
-import os
 import weakref
 
 import ml_dtypes
@@ -13,8 +12,6 @@ from support.lending import Foreign
 
 DOUBLE = "def double(A: T[M, N]) -> B { B[i, j] = A[i, j] + A[i, j] }"
 SCAN = "def scan(A: i32[N]) -> B { B[i] = cumsum[i](A[i]) }"
-# Else JAX takes three quarters of the GPU's memory from the other tests.
-os.environ.setdefault("XLA_PYTHON_CLIENT_PREALLOCATE", "false")
 
 
 @pytest.fixture(scope="module")
