@@ -468,7 +468,8 @@ check(s, running, a, target=GPU)
 #
 # Automatic schedules take further steps, which you will rarely need. `cache_operands` packs
 # the operands of a product for a CPU. `overlap_products`, `take_turns`, `alternate_warpgroups` and
-# `skip_empty` serve attention. The others have these sections in `docs/schedules.md`:
+# `skip_empty` serve attention, and `duplicate` the scores of a graph's edges.
+# The others have these sections in `docs/schedules.md`:
 # "Scans on cores", "Private updates", "Long sums", "Sorts, recurrences and loops",
 # "Respelling a stage" and "Rewriting sums for tensor cores".
 

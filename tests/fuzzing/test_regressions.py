@@ -157,3 +157,17 @@ def test_a_cached_limit_of_a_range_is_read_only_where_it_is_set():
     inputs = normal(1, 17), np.arange(10, dtype="int32")
     lowered = tex.lower(s, target="cpu")
     assert (tex.build(lowered, target="sim")(*inputs) == tex.reference(fn, *inputs)).all()
+
+
+@pytest.mark.parametrize(
+    "body",
+    [
+        "Y[i, j < 16] = cumsum[j](X[i, j // 4] * f32(j % 4), reverse=true)",
+        "Y[i, j < 16] = X[i, j % 4] + uniform(5, i, j) - (Y[i, j + 1] if j < 15 else 0)",
+    ],
+)
+def test_the_digits_of_an_axis_that_runs_backwards(body):
+    fn, s = scheduled(f"def f(X: f32[N, 4]) -> Y {{ {body} }}")
+    s["Y"].split(s["Y"].op.axis[1], factor=4)
+    x = normal(3, 4)
+    np.testing.assert_allclose(tex.build(s, target="cpu")(x), tex.reference(fn, x), 1e-5, 1e-5)

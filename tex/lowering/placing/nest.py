@@ -181,7 +181,9 @@ class Nest:
         self.place = self.mirrored([values[axis.index] for axis in spatial_axes])
         subscripts, shape_guards = (self.place, []) if starts else region.coordinates(self.place)
         self._at = dict(zip((axis.index for axis in spatial_axes), subscripts, strict=True))
-        self._digits = {} if stage.site else digits_of(stage.relations_of(reduces=False), values)
+        # A loop is a digit of its axis only if that starts at 0 and runs forwards.
+        is_moved = stage.site or self._backwards
+        self._digits = {} if is_moved else digits_of(stage.relations_of(reduces=False), values)
         unguarded = analyzer_within(base, self.threads, [*around.loops, *self.loop_of.values()])
         self.waived: tuple[Expr, ...] = ()
         self.guards: tuple[Expr, ...]
