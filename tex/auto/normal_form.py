@@ -61,7 +61,20 @@ def gather_updates(s: Schedule, shapes: Shapes) -> None:
             if places < {axis.index for axis in op.axis} and len(places) == op.base.ndim:
                 statement = statement_of(s, stage, shapes.analyzer)
                 shapes.expect(stage.root_axes, statement.definition.expressions())
-                _gather(s, stage, statement, shapes)
+                if _gather(s, stage, statement, shapes):
+                    _bypass_copy(s, stage)
+
+
+def _bypass_copy(s: Schedule, stage: Stage) -> None:
+    """If it only copies a reduction, its readers then name that, as in any other spelling."""
+    tensor = stage.tensors[0]
+    readers = [each for each in s.stages if tensor in s.inputs(each)]
+    are_plain = all(
+        isinstance(each.op, ComputeOp) and tensor not in each.op.memory_taken_over
+        for each in readers
+    )
+    if readers and are_plain and isinstance(s.definition(stage).formulas[0], Load):
+        s.inline_into(stage, readers)
 
 
 def inline_free_formulas(s: Schedule, shapes: Shapes) -> None:
