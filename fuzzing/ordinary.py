@@ -15,12 +15,20 @@ _BORDERS = (
     "max({n} - 1 - abs({n} - 1 - abs({e})), 0)",
     "",
 )
+_MASKS = (
+    "{}",
+    "1.0 if {} else 0.0",
+    "X[n, 0] if {} else 0",
+    "exp((0.0 if {} else -inf) - 0 * w[s])",
+)
 _IDENTITIES = {"sum": "0", "max": "-inf", "min": "inf"}
 
 
 def random_ordinary_program(rng: Random, large: bool) -> Sample:
     """A `large` one would take too long to simulate."""
-    return rng.choice((_windows, _windows, _items, _items, _picked, _blocks))(Text(rng, large))
+    return rng.choice((_windows, _windows, _items, _items, _picked, _masks, _blocks))(
+        Text(rng, large)
+    )
 
 
 def _windows(text: Text) -> Sample:
@@ -109,6 +117,34 @@ def _picked(text: Text) -> Sample:
     text.lines.append(f"Y[s < S, d] = {fold}[n]({picked}, init=C[s, d])")
     text.lines.append(f"count[s < S] = sum[n]({test})")
     return text.sample("Y", "count")
+
+
+def _masks(text: Text) -> Sample:
+    """A test picks a few terms for each result, and the others are made harmless in some way."""
+    rng = text.rng
+    text.sizes |= {"N": 3 * text.length(), "D": rng.choice((1, 3)), "S": text.length()}
+    text.data("X", "f32", "N, D")
+    text.data("w", "f32", "S")
+    text.data("key", "i32", "N", -2, text.sizes["S"] + 1)
+    text.indices("edge", "S + 1", text.sizes["N"], rising=True)
+    test = rng.choice(
+        (
+            *("key[n] == s", "n <= s", "n > s", "abs(n - 2 * s) <= 1", "n // 3 == s"),
+            *("s // 2 == n // 2", "0 <= s - 3 * n < 4", "edge[s] <= n < edge[s + 1]"),
+        )
+    )
+    test += rng.choice(("", "", " and X[n, 0] > -1"))
+    text.lines.append(f"T[s < S, n < N] = {rng.choice(_MASKS).format(test)}")
+    value = rng.choice(
+        (
+            f"sum[n](X[n, d] * f32({test}) * w[s], init=1)",
+            f"max[n](X[n, d] if {test} else 1, init=-9)",
+            f"min[n](-1 if not ({test}) else X[n, d], init=9)",
+            "sum[n](T[s, n] * X[n, d])",
+        )
+    )
+    text.lines.append(f"Y[s < S, d] = {value}")
+    return text.sample("Y")
 
 
 def _blocks(text: Text) -> Sample:

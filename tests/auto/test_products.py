@@ -33,6 +33,10 @@ PRODUCTS = {
         f"{PLAIN}, U: bf16[N, K]",
         "Y[m, n] = bf16(sigmoid(f32(sum[k](X[m, k] * W[n, k]))) * sum[k](X[m, k] * U[n, k]))",
     ),
+    "two in one sum": (
+        f"{PLAIN}, U: bf16[N, K], V: bf16[M, K]",
+        "Y[m, n] = sum[k]((X[m, k] * W[n, k] - V[m, k] * U[n, k] + X[m, k]) / 8)",
+    ),
     "two halves of one": (
         PLAIN,
         "Z[m, n] = f32(sum[k](X[m, k] * W[n, k]))\n"
@@ -242,6 +246,15 @@ def test_zero_points_leave_an_integer_product(target):
     assert "tensor cores" in strategies(fn, outlines(fn, LARGE))
     wrapping = np.int32(np.arange(24) * 2**26)
     check(fn, drawn(fn, SMALL, z=wrapping), target, tolerance=0)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("part", ["Y[n] = Z[M - 1, n]", "Y[m] = Z[m, label[m]] + Z[m, 0]"])
+def test_only_the_part_of_a_product_that_is_read_is_computed(part, target):
+    whole = "Z[m, n] = sum[k](X[m, k] * W[n, k])"
+    fn = tex.parse(f"def f({PLAIN}, label: i32[M]) -> Y {{ {whole}; {part} }}")
+    assert fn.plan(*outlines(fn, LARGE), target=HOPPER).workspace_bytes < 2**20
+    check(fn, drawn(fn, SMALL | {"N": 600}, label=np.int32(np.arange(24) * 7)), target)
 
 
 def test_a_sum_of_floats_is_not_distributed():

@@ -190,6 +190,34 @@ def test_other_spellings_are_one_kernel(name, target):
     check_stream(fn, SMALL | sizes | {"M": 20, "N": 24}, target)
 
 
+BANDS = {
+    "backwards": """
+        S[h, i, w < 24] = f32(sum[d](Q[h, i, d] * K[h, i - w, d])) / 4 if w <= i else -inf
+        E[h, i, w] = exp(S[h, i, w] - max[v](S[h, i, v]))
+        O[h, i, e] = sum[w](bf16(E[h, i, w]) * V[h, i - w, e] if w <= i else 0) / sum[w](E[h, i, w])
+    """,
+    "clamped, with a bias": """
+        S[h, i, w < 33] = f32(sum[d](Q[h, i, d] * K[h, clamp(i + w - 16, 0, N - 1), d])) / 4 - w
+        L[h, i] = logsumexp[w](S[h, i, w])
+        O[h, i, e] = sum[w](bf16(exp(S[h, i, w] - L[h, i])) * V[h, clamp(i + w - 16, 0, N - 1), e])
+    """,
+}
+
+
+@pytest.mark.parametrize("target", TARGETS)
+@pytest.mark.parametrize("name", BANDS)
+def test_a_band_that_is_held_by_its_diagonals(name, target):
+    parameters = "Q: bf16[H, N, D], K: bf16[H, N, D], V: bf16[H, N, D]"
+    fn = tex.parse(f"def f({parameters}) -> O {{ {BANDS[name]} }}")
+    large = outlines(fn, LARGE)
+    assert STREAM in strategies(fn, large)
+    assert fn.plan(*large, target=HOPPER).workspace_bytes < 2**27
+    if target == "cuda":
+        check_stream(fn, {"H": 8, "N": 1031, "D": 64}, target)
+    else:
+        check_stream(fn, {"H": 1, "N": 41, "D": 64}, target)
+
+
 @pytest.mark.parametrize("target", TARGETS)
 def test_keys_on_a_grid_take_one_pass(target):
     fn = tex.parse("""def f(Q: bf16[M, D], K: bf16[Y, X, D], V: bf16[Y, X, D]) -> O {

@@ -36,6 +36,23 @@ CASES = {
         f"{X}, at: i32[M]",
         "Y[i < M - 1] = sum[k](X[0, k] if at[i] <= k and k < at[i + 1] else 0)",
     ),
+    "blocks by mask": (
+        "narrow_range",
+        X,
+        "Y[i, j < N] = sum[k](X[i, k] if k // 8 == j // 8 else 0)",
+    ),
+    "earlier blocks": (
+        "narrow_range",
+        X,
+        "Y[i, j < N] = sum[k](X[i, k] if j - 2 < k // 3 <= j else 0)",
+    ),
+    "strided mask": (
+        "narrow_range",
+        X,
+        "Y[i, j < N] = sum[k](X[i, k] if 0 <= j - 3 * k < 5 else 0)",
+    ),
+    "scaled prefixes": ("to_scan", X, "Y[i, j] = sum[k <= j](X[i, k] * X[i, j] / (j + 1))"),
+    "float keys": ("to_scatter", X, "Y[b < 90] = sum[i, j](1 if X[i, j] / 2 == b else 0)"),
     "triangle": ("box_range", "X: f32[N, N]", "Y[i] = mean[i <= k < N](X[i, k])"),
     "clamped window": ("box_range", X, "Y[i, j < N] = argmin[max(j - 9, 0) <= k <= j](X[i, k])"),
     "scales": ("factor_out", AB, "Y[i, j] = sum[k](-A[i, k] * 0.5 * B[k, j] / (A[i, 0] + 9))"),

@@ -2,6 +2,7 @@
 
 from __future__ import annotations
 
+from collections.abc import Callable
 from functools import partial
 from typing import NamedTuple
 
@@ -13,7 +14,8 @@ from tex.auto.cpu.tiles import offer_tiles
 from tex.auto.facts.example import Example
 from tex.auto.facts.shapes import Shapes
 from tex.auto.long_sums import compensate_long_sums, widen_long_updates
-from tex.auto.normal_form import gather_updates, inline_free_formulas, normalise
+from tex.auto.normal_form.stages import inline_free_formulas, normalise
+from tex.auto.normal_form.updates import gather_updates
 from tex.auto.planning.candidates import Candidate, Strategy
 from tex.auto.planning.layouts import WORTH_A_COPY, copy_in_order, could_gain, transposed_inputs
 from tex.auto.planning.planner import apply_cheapest_plan
@@ -40,6 +42,7 @@ from tex.auto.strategies.rows import offer_rows
 from tex.auto.strategies.scans import offer_scans
 from tex.auto.strategies.scatters import offer_scatters
 from tex.auto.strategies.tables import offer_tables
+from tex.auto.streams.bands import bands_in, skew_bands
 from tex.auto.streams.kernels import offer_streams
 from tex.auto.streams.preparation import prepare_streams
 from tex.schedule.schedule import Schedule
@@ -106,18 +109,24 @@ class _Planned(NamedTuple):
 
 
 def _planned(program: Program, target: Target, example: Example, source: object) -> _Planned:
-    """With transposed inputs as they are, or else copied first if that is clearly faster."""
+    """As it is written, or else after steps whose worth only a whole plan can show."""
+
+    def after(steps: Callable[[Schedule, Shapes], None]) -> _Planned:
+        s = _without_steps(program, source)
+        shapes = Shapes(s, example, target)
+        steps(s, shapes)
+        return _Planned(s, shapes, plan_kernels(s, shapes))
+
     s = _without_steps(program, source)
     shapes = Shapes(s, example, target)
-    inputs = transposed_inputs(s, shapes)
-    direct = _Planned(s, shapes, plan_kernels(s, shapes))
-    if not inputs or not could_gain(plan := direct.plan(), inputs, shapes):
-        return direct
-    s = _without_steps(program, source)
-    shapes = Shapes(s, example, target)
-    copy_in_order(s, inputs)
-    copied = _Planned(s, shapes, plan_kernels(s, shapes))
-    return copied if copied.plan().seconds < WORTH_A_COPY * plan.seconds else direct
+    inputs, bands = transposed_inputs(s, shapes), bands_in(s, shapes)
+    best = _Planned(s, shapes, plan_kernels(s, shapes))
+    if inputs and could_gain(plan := best.plan(), inputs, shapes):
+        copied = after(lambda s, _: copy_in_order(s, inputs))
+        best = copied if copied.plan().seconds < WORTH_A_COPY * plan.seconds else best
+    if bands:
+        best = min(best, after(skew_bands), key=lambda each: each.plan().seconds)
+    return best
 
 
 def _without_steps(program: Program, source: object) -> Schedule:

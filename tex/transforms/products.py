@@ -2,19 +2,20 @@
 
 from __future__ import annotations
 
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import filterfalse
+from itertools import filterfalse, islice
 
 from tex.ir.dtypes import is_float
 from tex.ir.expr import TRUE, Const, Expr, Op, all_of, apply, conjuncts, select
 from tex.tensor.axis import Axis, loop_variables
+from tex.tensor.operations import Reduction
 from tex.tensor.subscripts import inside_axes
 from tex.transforms.ranges import unmasked
 from tex.transforms.statements import Rewritten, Statement, is_builtin, is_safe
 
-_MOST_FACTORS = 16
+_MOST_FACTORS, _MOST_ADDENDS = 16, 8
 
 
 @dataclass
@@ -33,10 +34,13 @@ class Term:
 
 def term_of(statement: Statement) -> Term | None:
     """That of a sum over a box."""
-    reduction = statement.reduction
+    axes = statement.reduction.axes if statement.reduction else ()
+    is_fixed = all(e.pure and not loop_variables(e) for a in axes for e in (a.start, a.extent))
+    return _term(statement.reduction) if is_fixed else None
+
+
+def _term(reduction: Reduction | None) -> Term | None:
     if reduction is None or not is_builtin(reduction, "sum"):
-        return None
-    if any(not e.pure or loop_variables(e) for a in reduction.axes for e in (a.start, a.extent)):
         return None
     term, pending = Term(), list(unmasked(reduction).sources)
     while pending and len(term.factors) + len(pending) <= _MOST_FACTORS:
@@ -56,11 +60,14 @@ def term_of(statement: Statement) -> Term | None:
 
 def factored_out(statement: Statement) -> Rewritten | None:
     """Factors, divisors, a sign and conditions that involve no reduce axis follow the bare sum."""
-    if (term := term_of(statement)) is None:
+    if (term := _term(statement.reduction)) is None:
         return None
     assert statement.reduction is not None
     reduction = unmasked(statement.reduction)
     folded = {axis.index for axis in reduction.axes}
+    bounds = (each for axis in reduction.axes for each in (axis.start, axis.extent))
+    if not all(each.pure and folded.isdisjoint(each.variables) for each in bounds):
+        return None
 
     def moves(expr: Expr) -> bool:
         return folded.isdisjoint(expr.variables) and is_safe(expr, statement.inside)
@@ -87,6 +94,39 @@ def factored_out(statement: Statement) -> Rewritten | None:
     outer.factors.insert(0, total)
     total = select(all_of(guards), outer.value(), Const(0, total.dtype))
     return [op, statement.finished_from([reduction.init[0] + total if reduction.init else total])]
+
+
+def summed_apart(statement: Statement) -> Rewritten | None:
+    """Each addend of the terms gets a sum of its own, which has only the axes that it involves."""
+    if term_of(statement) is None:
+        return None
+    assert statement.reduction is not None
+    reduction = unmasked(statement.reduction)
+    addends = [*islice(_addends(reduction.sources[0], "add"), _MOST_ADDENDS + 1)]
+    if not 1 < len(addends) <= _MOST_ADDENDS:
+        return None
+    ops, total = [], reduction.init[0] if reduction.init else None
+    for number, (sign, addend) in enumerate(addends):
+        used = addend.variables | reduction.condition.variables
+        axes = [axis for axis in statement.axes if axis.index in used]
+        # Where another axis is empty, the addend's subscripts were never promised to be in range.
+        others = (axis.extent > 0 for axis in statement.axes if axis.index not in used)
+        counts = all_of([statement.analyzer.simplify(all_of(others)), reduction.condition])
+        part = replace(reduction, sources=(addend,), condition=counts, init=None)
+        op, (value,) = statement.new_stage(f"addend{number}", axes, part.results, part)
+        ops.append(op)
+        total = value if total is None else apply(sign, total, value)
+    assert total is not None
+    return [*ops, statement.finished_from([total])]
+
+
+def _addends(value: Expr, sign: str) -> Iterator[tuple[str, Expr]]:
+    """Each with "add" or "sub". The first has the given sign."""
+    if isinstance(value, Op) and value.name in ("add", "sub"):
+        yield from _addends(value.args[0], sign)
+        yield from _addends(value.args[1], "add" if value.name == sign else "sub")
+    else:
+        yield sign, value
 
 
 def first_sum(statement: Statement, axis: Axis) -> tuple[list[Expr], list[Axis], list[Axis]] | None:

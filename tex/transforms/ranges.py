@@ -10,8 +10,8 @@ from functools import partial
 from tex.arith.analyzer import Analyzer, negation
 from tex.ir.dtypes import INDEX
 from tex.ir.expr import TRUE, ZERO, Expr, Op, all_of, apply, cast, conjuncts, select
-from tex.ir.visit import substitute
-from tex.tensor.axis import Axis, loop_variables
+from tex.ir.visit import post_order, rewrite, substitute
+from tex.tensor.axis import Axis, LoopVar, loop_variables
 from tex.tensor.operations import Reduction
 from tex.tensor.ranges import extreme_of
 from tex.tensor.subscripts import in_range, inside_axes
@@ -45,7 +45,7 @@ def narrowed(statement: Statement) -> Rewritten | None:
         later = {each.index for each in axes[number + 1 :]}
         start, end = axis.start, axis.start + axis.extent
         for condition in [each for each in conditions if axis.index in each.variables]:
-            limits = _limits(condition, axis, outside)
+            limits = limits_of(condition, axis, outside)
             if limits and all(
                 later.isdisjoint(e.variables) and is_safe(e, outside) for _, e in limits
             ):
@@ -60,7 +60,7 @@ def narrowed(statement: Statement) -> Rewritten | None:
     return [statement.redefined(statement.definition.formulas, reduction)]
 
 
-def _limits(condition: Expr, axis: Axis, analyzer: Analyzer) -> list[tuple[bool, Expr]]:
+def limits_of(condition: Expr, axis: Axis, analyzer: Analyzer) -> list[tuple[bool, Expr]]:
     """What the condition amounts to: first values (False) and ends (True) for the axis."""
     if not (isinstance(condition, Op) and condition.name in ("lt", "le", "eq")):
         return []
@@ -75,14 +75,30 @@ def _limits(condition: Expr, axis: Axis, analyzer: Analyzer) -> list[tuple[bool,
         gaps = [right - left, left - right]
     limits = []
     for gap in gaps:
-        match linear_in(axis.index, gap, analyzer):
-            case (1, rest):
-                limits.append((False, 0 - rest))
-            case (-1, rest):
-                limits.append((True, rest + 1))
+        match linear_in(axis.index, _without_quotient(gap, axis, analyzer), analyzer):
+            case (int(step), rest) if step > 0:
+                limits.append((False, (step - 1 - rest) // step))
+            case (int(step), rest):
+                limits.append((True, rest // -step + 1))
             case _:
                 return []
     return limits
+
+
+def _without_quotient(gap: Expr, axis: Axis, analyzer: Analyzer) -> Expr:
+    """One that is negative in the same places, if a quotient such as `k // 64` holds the axis."""
+    for node in post_order([gap]):
+        if not (isinstance(node, Op) and node.name == "floordiv" and axis.index in node.variables):
+            continue
+        (top, bottom), quotient = node.args, LoopVar("quotient")
+        if loop_variables(bottom) or not analyzer.proves(bottom > 0):
+            continue
+        match linear_in(quotient, rewrite(gap, lambda e: e, done={node: quotient}), analyzer):
+            case (1, rest) if axis.index not in rest.variables:
+                return top + rest * bottom
+            case (-1, rest) if axis.index not in rest.variables:
+                return (rest + 1) * bottom - 1 - top
+    return gap
 
 
 def _as_index(side: Expr, axis: Axis) -> Expr | None:

@@ -4,7 +4,7 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tex.ir.dtypes import BOOL, INDEX, size_in_bytes
+from tex.ir.dtypes import BOOL, INDEX, is_float, size_in_bytes
 from tex.ir.expr import (
     TRUE,
     Const,
@@ -32,6 +32,7 @@ from tex.transforms.statements import Rewritten, Statement, is_box, is_builtin, 
 
 _REDUCERS = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
 _MODES: dict[str, UpdateMode] = {"sum": "add", "max": "max", "min": "min"}
+_EXACT_IN_F32 = 2**24
 
 
 def gathered(statement: Statement) -> Rewritten | None:
@@ -156,4 +157,8 @@ def _key(condition: Expr, statement: Statement) -> tuple[Axis, Expr] | None:
             is_exact = data.dtype in ("int64", "uint64") and side is cast(axis.index, data.dtype)
             if is_exact and not data.pure:
                 return axis, data
+            is_float_key = is_float(data.dtype) and size_in_bytes(data.dtype) >= 4 and not data.pure
+            is_equal = is_float_key and side is cast(axis.index, data.dtype)
+            if is_equal and statement.analyzer.proves(axis.extent <= _EXACT_IN_F32):
+                return axis, select(equal(apply("floor", data), data), cast(data, "int64"), -1)
     return None

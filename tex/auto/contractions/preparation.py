@@ -30,6 +30,8 @@ from tex.transforms import products, updates
 from tex.transforms.statements import Statement, is_box, is_builtin, linear_in
 from tex.transforms.tiles import grouped_terms, groups, term_axes, zero_points
 from tex.transforms.tiles.factors import Normalizer, factors_in, sides_of
+from tex.transforms.tiles.new_stages import NewStages
+from tex.transforms.tiles.recomputation import recomputed
 from tex.transforms.tiles.terms import Unfit, boxed
 
 # A product with fewer terms than this in all is left as it is written.
@@ -40,12 +42,15 @@ _TILE_OF_TERMS = 64
 _MASKED_RATIO = 16
 # Unless an input is as large, no more partial sums than these are worth their memory.
 _MOST_SUMS = 2**28
+# Tiles compute a result about so many times as fast as a dot product of its own does.
+_TILED_SPEED_UP = 128
 
 
 def expose_products(s: Schedule, shapes: Shapes) -> None:
     """Before streams are looked for, since such a product may be the fold of a table."""
     rules = _Rules(s, shapes)
-    rules.for_each(rules.multiply_first)
+    for rule in (rules.prune, rules.sum_apart, rules.multiply_first):
+        rules.for_each(rule)
 
 
 def regroup_products(s: Schedule, shapes: Shapes) -> None:
@@ -139,6 +144,52 @@ class _Rules:
     def _kind(self, statement: Statement) -> OperandType | None:
         found = self._normal(statement)
         return found and found[2]
+
+    def prune(self, stage: Stage) -> None:
+        """Readers that need a small part of a product, such as its last row, compute just that."""
+        s, shapes = self._schedule, self._shapes
+        if stage.is_output or isinstance(stage.op, UpdateOp):
+            return
+        between = [stage]
+        while inlined := [each for each in _readers(s, between) if each.inlined]:
+            between += inlined
+        readers, size = _readers(s, between), shapes.count(stage.spatial_axes)
+        are_plain = all(type(e.op) is ComputeOp and not has_loop_steps(e) for e in readers)
+        if not readers or not are_plain or any(each.op.memory_taken_over for each in readers):
+            return
+        statement, needs = self._statement(stage), [*map(self._statement, readers)]
+        for each in needs:
+            shapes.expect(each.all_axes, each.definition.expressions())
+        if not all(map(is_box, needs)) or 2 * sum(shapes.count(e.axes) for e in needs) > size:
+            return
+        if any(each.definition.reduction for each in needs) or not [*self._columns(statement)]:
+            return
+        new = NewStages(shapes.analyzer, None)
+        for each in needs:
+            recomputed(each, {stage.tensors[0]: statement}, new)
+        cost = 0
+        for part in map(statement.of, new.ops):
+            cost += shapes.count(part.axes) * (1 if [*self._columns(part)] else _TILED_SPEED_UP)
+        if 2 * cost <= size:
+            s.recompute([stage], readers)
+
+    def sum_apart(self, stage: Stage) -> None:
+        """Where the terms add up products that tensor cores can take, as complex ones do."""
+        s = self._schedule
+        if isinstance(stage.op, UpdateOp):
+            return
+        statement = self._statement(stage)
+        scaled = products.factored_out(statement)
+        if (ops := products.summed_apart(statement.of(scaled[0]) if scaled else statement)) is None:
+            return
+        whole = [each for each in ops[:-1] if len(each.axis) == len(statement.axes)]
+        for each in whole:
+            self._shapes.expect([*each.axis, *each.reduce_axis], each.expressions())
+        if whole and all(self._kind(statement.of(each)) for each in whole):
+            if scaled:
+                s.factor_out(stage)
+                stage = s.stages[s.stages.index(stage) - 1]
+            s.sum_apart(stage)
 
     def multiply_first(self, stage: Stage) -> None:
         """A sum that is no product as a whole may hold one, as a quadratic form does.

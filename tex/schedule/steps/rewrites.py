@@ -19,6 +19,7 @@ from tex.tensor.numbers.values import Operand, as_expr
 from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.subscripts import in_range
 from tex.transforms import (
+    masks,
     moments,
     products,
     ranges,
@@ -97,6 +98,17 @@ class RewriteSteps(StageGraph):
         self._rewrite("narrow_range", tensor, ranges.narrowed, reason)
 
     @primitive
+    def to_mask(self, tensor: StageKey) -> None:
+        """Moves a reduction to `H.masked`, which leaves out the terms that it only made harmless.
+
+        The stage then adds what those would still have done, as when 0 times infinity gives NaN.
+
+        H[b] = sum[i](X[i] * (bin[i] == b))   ->   H.masked[b] = sum[i](X[i] if bin[i] == b else 0)
+        """
+        reason = "no test of its own indices makes a factor 0, or a term of a max or min a constant"
+        self._rewrite("to_mask", tensor, masks.masked, reason)
+
+    @primitive
     def box_range(self, tensor: StageKey) -> None:
         """Gives all elements the same range, and masks the terms that each has to leave out.
 
@@ -113,6 +125,15 @@ class RewriteSteps(StageGraph):
         """
         reason = "it is no sum with a factor, a sign or a guard that involves no reduce axis"
         self._rewrite("factor_out", tensor, products.factored_out, reason)
+
+    @primitive
+    def sum_apart(self, tensor: StageKey) -> None:
+        """Gives each addend of a sum's terms a stage: `C.addend0`, `C.addend1` and so on.
+
+        C = sum[k](A[k] * B[k] - D[k])   ->   C = sum[k](A[k] * B[k]) - sum[k](D[k])
+        """
+        reason = "it is no sum with a fixed range whose terms are sums of 2 to 8 addends"
+        self._rewrite("sum_apart", tensor, products.summed_apart, reason)
 
     @primitive
     def sum_first(self, tensor: StageKey, axis: Axis) -> None:

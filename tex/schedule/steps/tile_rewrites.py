@@ -156,6 +156,18 @@ class TileRewriteSteps(RewriteSteps):
         self._rewrite_tiles("unshift", tensor, partial(bands.unshifted, axis=axis))
 
     @primitive
+    def skew(self, tensor: StageKey, axis: Axis) -> None:
+        """Replaces an `axis` that counts the diagonals of a band by one that counts its columns.
+
+        For a spatial axis, the work moves to `S.skewed`. A reduce axis gets a mask.
+
+        S[i, w] = sum[d](Q[i, d] * K[i + w, d])   ->   S.skewed[i, j] = sum[d](Q[i, d] * K[j, d])
+        O[i] = sum[w](V[i + w])   ->   O[i] = sum[j](V[j] if 0 <= j - i < W else 0)
+        """
+        self[tensor].leaf_position("skew", axis)
+        self._rewrite_tiles("skew", tensor, partial(bands.skewed, axis=axis))
+
+    @primitive
     def split_residues(self, tensor: StageKey) -> None:
         """Leaves out the terms that a guard on a remainder drops, as a transposed convolution has.
 

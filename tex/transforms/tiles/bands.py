@@ -4,12 +4,13 @@ from __future__ import annotations
 
 from dataclasses import replace
 
-from tex.ir.expr import TRUE, Call, Expr, select
+from tex.ir.dtypes import INDEX
+from tex.ir.expr import TRUE, ZERO, Call, Expr, all_of, apply, select
 from tex.ir.visit import loads_in, post_order, rewrite, substitute
 from tex.tensor.analysis.padding import with_safe_reads
-from tex.tensor.axis import Axis, LoopVar
-from tex.tensor.subscripts import inside_axes
-from tex.transforms.statements import Rewritten, Statement, is_builtin
+from tex.tensor.axis import Axis, LoopVar, loop_variables
+from tex.tensor.subscripts import in_range, inside_axes
+from tex.transforms.statements import Rewritten, Statement, is_box, is_builtin, linear_in
 from tex.transforms.tiles.terms import Unfit
 
 
@@ -53,4 +54,48 @@ def unshifted(statement: Statement, axis: Axis) -> Rewritten:
     sums = replace(reduction, sources=(term,), condition=TRUE)
     op, (total,) = statement.new_stage("whole", axes, sums.results, sums)
     total = select(reduction.condition, substitute(total, {whole.index: at}), 0)
+    return [op, statement.finished_from([total])]
+
+
+def diagonal_of(statement: Statement, axis: Axis) -> tuple[Axis, int] | None:
+    """The spatial axis to which a subscript adds this one (1), or from which it takes it (-1)."""
+    analyzer, loads = statement.analyzer, loads_in(statement.definition.expressions())
+    for node in post_order(at for load in loads for at in load.args):
+        if node.dtype != INDEX or not node.pure or axis.index not in node.variables:
+            continue
+        for row in (each for each in statement.axes if each.index is not axis.index):
+            if set(loop_variables(node)) == {row.index, axis.index}:
+                steps = [linear_in(each.index, node, analyzer) for each in (row, axis)]
+                if steps[0] and steps[1] and abs(steps[0][0]) == abs(steps[1][0]) == 1:
+                    return row, steps[0][0] * steps[1][0]
+    return None
+
+
+def skewed(statement: Statement, axis: Axis) -> Rewritten:
+    """The band's diagonals, which `axis` counts, give way to the columns that they cross."""
+    reduction, found = statement.reduction, diagonal_of(statement, axis)
+    if reduction is None or found is None or not is_box(statement) or axis.start is not ZERO:
+        reason = f"it is no reduction over fixed ranges in which {axis.name} shifts another index"
+        raise Unfit(statement.name, reason)
+    if not is_builtin(reduction, "sum", "max", "min") or reduction.init:
+        raise Unfit(statement.name, "it is no sum, max or min without a start value")
+    (row, sign), last = found, axis.extent - 1
+    length = statement.analyzer.simplify(apply("max", row.extent + last, 0))
+    column = Axis(LoopVar(axis.name), length, axis.kind)
+    offset = column.index - row.index
+    diagonal = offset if sign > 0 else last - offset
+    axes = [column if each.index is axis.index else each for each in statement.all_axes]
+    inside = inside_axes(statement.analyzer, axes)
+    moved = reduction.mapped(lambda e: inside.simplify(substitute(e, {axis.index: diagonal})))
+    if axis.kind == "reduce":
+        condition = all_of([in_range(offset, axis.extent), moved.condition])
+        moved = replace(moved, axes=tuple(axes[len(statement.axes) :]), condition=condition)
+        return [statement.redefined(statement.definition.formulas, moved)]
+    if any(each.index in reduction.condition.variables for each in reduction.axes):
+        raise Unfit(statement.name, "its condition changes from term to term")
+    sums = replace(moved, sources=(with_safe_reads(moved.sources[0], inside),), condition=TRUE)
+    op, (total,) = statement.new_stage("skewed", axes[: len(statement.axes)], sums.results, sums)
+    place = row.index + (axis.index if sign > 0 else last - axis.index)
+    total = substitute(total, {column.index: place})
+    total = select(reduction.condition, total, reduction.reducer.identity[0])
     return [op, statement.finished_from([total])]

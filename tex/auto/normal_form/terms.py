@@ -1,0 +1,135 @@
+"""Which terms a reduction takes: masks, ranges, scans and scatters."""
+
+from __future__ import annotations
+
+from collections.abc import Mapping
+
+from tex.auto.facts.shapes import Shapes
+from tex.auto.normal_form.rules import (
+    MASKED_RATIO,
+    SHORT_IN_A_TABLE,
+    Rules,
+    terms_in,
+)
+from tex.auto.planning.inlining import inlined_on_trial
+from tex.ir.dtypes import is_float
+from tex.schedule.schedule import Schedule
+from tex.schedule.stage import Stage
+from tex.schedule.steps.rewrites import (
+    statement_of,
+)
+from tex.tensor.operations import ComputeOp
+from tex.transforms import (
+    masks,
+    products,
+    ranges,
+    reductions,
+    updates,
+)
+from tex.transforms.statements import Statement, is_box
+
+_SCATTERED_RATIO = 16
+
+
+class TermRules(Rules):
+    def __init__(self, s: Schedule, shapes: Shapes, readers: Mapping[Stage, list[Stage]]) -> None:
+        super().__init__(s, shapes, readers)
+        self._boxed: set[Stage] = set()
+
+    def inline_masks(self, stage: Stage, statement: Statement) -> bool:
+        """A named mask, or a table that has one, hides from the other rules what it leaves out."""
+        s, inputs = self._schedule, statement.definition.inputs if statement.reduction else ()
+        if not (named := [*dict.fromkeys(s[e] for e in inputs if self._has_mask(s[e]))]):
+            return False
+        with inlined_on_trial(named):
+            statement = statement_of(s, stage, statement.analyzer)
+        self._shapes.expect(statement.all_axes, statement.definition.expressions())
+        if is_taken := self._is_sparse(statement) or self._is_worth_masking(statement):
+            for each in named:
+                each.compute_inline()
+        return is_taken
+
+    def _has_mask(self, stage: Stage) -> bool:
+        op = stage.op
+        if type(op) is not ComputeOp or op.reduction or not self.may_be_inlined(stage):
+            return False
+        statement = statement_of(self._schedule, stage, self._shapes.analyzer)
+        return stage.scope != "local" and all(map(masks.has_mask, statement.definition.formulas))
+
+    def _is_sparse(self, statement: Statement) -> bool:
+        return self._is_worth_scattering(statement) or self._is_worth_narrowing(statement)
+
+    def mask(self, stage: Stage, statement: Statement) -> bool:
+        if is_taken := self._is_worth_masking(statement):
+            self._schedule.to_mask(stage)
+        return is_taken
+
+    def _is_worth_masking(self, statement: Statement) -> bool:
+        """Where the condition then spares most of the terms."""
+        if (ops := masks.masked(statement)) is None:
+            return False
+        shapes, total = self._shapes, statement.of(ops[-2])
+        if terms_in(ops[:-2], shapes) * MASKED_RATIO >= shapes.count(statement.all_axes):
+            return False
+        shapes.expect(total.all_axes, total.definition.expressions())
+        return self._is_sparse(total)
+
+    def scatter(self, stage: Stage, statement: Statement) -> bool:
+        if is_taken := self._is_worth_scattering(statement):
+            self._schedule.to_scatter(stage)
+        return is_taken
+
+    def _is_worth_scattering(self, statement: Statement) -> bool:
+        """Where each term is meant for one of many results. A product is better left as it is."""
+        shapes = self._shapes
+        if (found := updates.scattered(statement)) is None:
+            return False
+        update = found[1]
+        terms = shapes.count(update.axis)
+        # Atomic sums of floats can differ from run to run, which only a large gain is worth.
+        is_exact = update.mode != "add" or not is_float(update.base.dtype)
+        ratio = _SCATTERED_RATIO * (1 if is_exact else 4)
+        sizes = [shapes.value(tensor.element_count) for tensor in statement.definition.inputs]
+        pays = shapes.count(statement.all_axes) >= max(ratio * terms, 512 * shapes.multiprocessors)
+        return pays and terms <= MASKED_RATIO * max(sizes)
+
+    def narrow(self, stage: Stage, statement: Statement) -> bool:
+        if is_taken := stage not in self._boxed and self._is_worth_narrowing(statement):
+            self._schedule.narrow_range(stage)
+        return is_taken
+
+    def _is_worth_narrowing(self, statement: Statement) -> bool:
+        if (ops := ranges.narrowed(statement)) is None:
+            return False
+        shapes = self._shapes
+        is_sparse = terms_in(ops, shapes) * MASKED_RATIO < shapes.count(statement.all_axes)
+        narrow = statement.of(ops[0])
+        if not is_sparse and (bare := products.factored_out(narrow)):
+            narrow = statement.of(bare[0])
+        return is_sparse or reductions.as_scan(narrow) is not None
+
+    def scan(self, stage: Stage, statement: Statement) -> bool:
+        if (ops := reductions.as_scan(statement)) is None:
+            return self._unscale_scan(stage, statement)
+        (along,) = (axis for axis in ops[0].axis if axis.kind == "scan")
+        if self._shapes.knows(along.extent) and self._shapes.count([along]) < SHORT_IN_A_TABLE:
+            # With a mask, so few terms can stay in the registers of their reader.
+            return False
+        self._schedule.to_scan(stage)
+        return True
+
+    def _unscale_scan(self, stage: Stage, statement: Statement) -> bool:
+        """Where only a factor that is the same for all terms keeps a sum from being a scan."""
+        ops = None if is_box(statement) else products.factored_out(statement)
+        if is_taken := ops is not None and reductions.as_scan(statement.of(ops[0])) is not None:
+            self._schedule.factor_out(stage)
+        return is_taken
+
+    def box(self, stage: Stage, statement: Statement) -> bool:
+        if (ops := ranges.boxed(statement)) is None:
+            return False
+        if terms_in(ops, self._shapes) > MASKED_RATIO * self._shapes.count(stage.root_axes):
+            return False
+        self._schedule.box_range(stage)
+        self._boxed.add(stage)
+        return True

@@ -1,0 +1,64 @@
+"""Products that hold a band of a table by its diagonals, as `S[i, w]` for the key `i - w`.
+
+Tiles can be cut only from the whole table, which is far larger. So a program is planned in both
+forms, and the whole table is taken only if it turns out to be streamed.
+"""
+
+from __future__ import annotations
+
+from tex.auto.facts.shapes import Shapes
+from tex.auto.streams.folds import may_be_a_table
+from tex.ir.dtypes import size_in_bytes
+from tex.ir.expr import Buffer
+from tex.ir.visit import loads_in
+from tex.schedule.schedule import Schedule
+from tex.schedule.stage import Stage
+from tex.schedule.steps.rewrites import statement_of
+from tex.tensor.axis import Axis
+from tex.tensor.operations import ComputeOp, UpdateOp
+from tex.transforms.statements import is_box
+from tex.transforms.tiles.bands import diagonal_of
+
+# A narrower band fills too little of a tile.
+_FEWEST_DIAGONALS = 16
+
+
+def bands_in(s: Schedule, shapes: Shapes) -> dict[Stage, Axis]:
+    """Each product of 16-bit factors with the axis that counts its diagonals."""
+    found = {}
+    for table in s.stages if shapes.target.has_threads else ():
+        if table.is_output or not may_be_a_table(table, shapes):
+            continue
+        statement = statement_of(s, table, shapes.analyzer)
+        if not is_box(statement) or all(size_in_bytes(t.dtype) > 2 for t in s.inputs(table)):
+            continue
+        for axis in table.spatial_axes:
+            row = (diagonal_of(statement, axis) or [axis])[0]
+            if _FEWEST_DIAGONALS <= shapes.count([axis]) < shapes.count([row]):
+                found[table] = axis
+    return found
+
+
+def skew_bands(s: Schedule, shapes: Shapes) -> None:
+    """Their readers then run over the columns of whole tables."""
+    bands = bands_in(s, shapes)
+    formulas, wholes = set(bands), set[Buffer]()
+    for table, axis in bands.items():
+        s.skew(table, axis)
+        wholes.update(s.stages[s.stages.index(table) - 1].tensors)
+    for stage in list(s.stages):
+        op = stage.op
+        is_reader = any(s[tensor] in formulas for tensor in s.inputs(stage))
+        if not isinstance(op, ComputeOp) or isinstance(op, UpdateOp):
+            continue
+        if stage in bands or (is_reader and op.reduction is None and not stage.is_output):
+            formulas.add(stage)
+            stage.compute_inline()
+        elif is_reader and op.reduce_axis:
+            if not is_box(statement_of(s, stage, shapes.analyzer)):
+                s.box_range(stage)
+            loads = loads_in(statement_of(s, stage, shapes.analyzer).definition.expressions())
+            used = {var for load in loads if load.buffer in wholes for var in load.variables}
+            terms = stage.root_axes[len(stage.spatial_axes) :]
+            for axis in [each for each in terms if each.index in used][:1]:
+                s.skew(stage, axis)
