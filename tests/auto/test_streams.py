@@ -190,6 +190,14 @@ def test_other_spellings_are_one_kernel(name, target):
     check_stream(fn, SMALL | sizes | {"M": 20, "N": 24}, target)
 
 
+def test_a_mask_that_differs_for_each_column_of_the_values():
+    fn = tex.parse("""def f(Q: bf16[M, D], K: bf16[N, D], V: bf16[N, D]) -> O {
+        S[i, j] = sum[d](Q[i, d] * K[j, d])
+        O[i, e] = sum[j](S[i, j] * V[j, e] if j <= i + e else 0)
+    }""")
+    check(fn, drawn(fn, {"M": 24, "N": 40, "D": 16}), TARGETS[0])
+
+
 BANDS = {
     "backwards": """
         S[h, i, w < 24] = f32(sum[d](Q[h, i, d] * K[h, i - w, d])) / 4 if w <= i else -inf

@@ -165,9 +165,11 @@ class _Keys:
             if (key, among) not in self._found:
                 self._found[key, among] = self._extremes(key, among)
             least, greatest = self._found[key, among]
-            places = (cast(each, key.dtype) for each in (least, greatest))
+            # Without such a term they are at the limits of their type, where a test could overflow.
+            is_none = greatest < least
+            places = (cast(select(is_none, 0, each), key.dtype) for each in (least, greatest))
             holds = all_of(rewrite(part, lambda node: node, done={key: at}) for at in places)
-            results.append(apply("or", greatest < least, holds))
+            results.append(apply("or", is_none, holds))
         return all_of(results)
 
     def _key(self, test: Expr) -> Expr | None:

@@ -16,8 +16,8 @@ from tex.schedule.stage import Stage
 from tex.schedule.steps.rewrites import statement_of
 from tex.tensor.axis import Axis
 from tex.tensor.operations import ComputeOp, UpdateOp
-from tex.transforms.statements import is_box
-from tex.transforms.tiles.bands import diagonal_of
+from tex.transforms import ranges
+from tex.transforms.tiles.bands import can_skew, diagonal_of
 
 # A narrower band fills too little of a tile.
 _FEWEST_DIAGONALS = 16
@@ -30,11 +30,12 @@ def bands_in(s: Schedule, shapes: Shapes) -> dict[Stage, Axis]:
         if table.is_output or not may_be_a_table(table, shapes):
             continue
         statement = statement_of(s, table, shapes.analyzer)
-        if not is_box(statement) or all(size_in_bytes(t.dtype) > 2 for t in s.inputs(table)):
+        if all(size_in_bytes(t.dtype) > 2 for t in s.inputs(table)):
             continue
         for axis in table.spatial_axes:
             row = (diagonal_of(statement, axis) or [axis])[0]
-            if _FEWEST_DIAGONALS <= shapes.count([axis]) < shapes.count([row]):
+            is_band = _FEWEST_DIAGONALS <= shapes.count([axis]) < shapes.count([row])
+            if is_band and can_skew(statement, axis):
                 found[table] = axis
     return found
 
@@ -55,10 +56,19 @@ def skew_bands(s: Schedule, shapes: Shapes) -> None:
             formulas.add(stage)
             stage.compute_inline()
         elif is_reader and op.reduce_axis:
-            if not is_box(statement_of(s, stage, shapes.analyzer)):
+            _skew_fold(s, stage, wholes, shapes)
+
+
+def _skew_fold(s: Schedule, stage: Stage, tables: set[Buffer], shapes: Shapes) -> None:
+    """Any other reader stays as it is, and then keeps the tables from being streamed."""
+    statement = statement_of(s, stage, shapes.analyzer)
+    if boxed := ranges.boxed(statement):
+        statement = statement.of(boxed[0])
+    loads = loads_in(statement.definition.expressions())
+    used = {var for load in loads if load.buffer in tables for var in load.variables}
+    for number, axis in enumerate(statement.all_axes):
+        if axis.kind == "reduce" and axis.index in used and can_skew(statement, axis):
+            if boxed:
                 s.box_range(stage)
-            loads = loads_in(statement_of(s, stage, shapes.analyzer).definition.expressions())
-            used = {var for load in loads if load.buffer in wholes for var in load.variables}
-            terms = stage.root_axes[len(stage.spatial_axes) :]
-            for axis in [each for each in terms if each.index in used][:1]:
-                s.skew(stage, axis)
+            s.skew(stage, stage.root_axes[number])
+            return

@@ -26,7 +26,7 @@ from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.reducing.regrouping import may_regroup
 from tex.transforms.statements import is_builtin
 from tex.transforms.tiles.exact_types import exact_types, operand_types
-from tex.transforms.tiles.factors import factors_in, sides_of
+from tex.transforms.tiles.factors import factors_in, masks_by_side, sides_of
 from tex.transforms.tiles.terms import Unfit, boxed
 
 # Below these, too little of a tile is used.
@@ -194,6 +194,10 @@ def fold_of(s: Schedule, stage: Stage, tables: Collection[Stage], shapes: Shapes
         factors = factors_in(whole.reduction)
         pair = factors and sides_of(factors, widths[0].index)
         if len(widths) > 1 or not pair or not _fits_a_second_product(*pair, loads, folded):
+            return None
+        assert factors is not None
+        masks = [e for e in factors.masks if any(axis.index in e.variables for axis in folded)]
+        if masks_by_side(masks, pair, stage.spatial_axes, widths[0]) is None:
             return None
         if not 0 < shapes.count(widths) <= MOST_COLUMNS or not shapes.knows(widths[0].extent):
             return None

@@ -1,4 +1,4 @@
-"""Makes a plain table of one that holds only a band, counted from each row's first column."""
+"""Makes a plain table of one that holds only a band, counted from a column of each row."""
 
 from __future__ import annotations
 
@@ -71,14 +71,24 @@ def diagonal_of(statement: Statement, axis: Axis) -> tuple[Axis, int] | None:
     return None
 
 
+def can_skew(statement: Statement, axis: Axis) -> bool:
+    reduction = statement.reduction
+    if reduction is None or reduction.init or not is_builtin(reduction, "sum", "max", "min"):
+        return False
+    # Outside the band, it would report faults for terms that the program never has.
+    if axis.kind != "reduce" and any(isinstance(e, Call) for e in post_order(reduction.sources)):
+        return False
+    is_apart = all(each.index not in reduction.condition.variables for each in reduction.axes)
+    is_plain = is_box(statement) and axis.start is ZERO and (axis.kind == "reduce" or is_apart)
+    return is_plain and diagonal_of(statement, axis) is not None
+
+
 def skewed(statement: Statement, axis: Axis) -> Rewritten:
     """The band's diagonals, which `axis` counts, give way to the columns that they cross."""
     reduction, found = statement.reduction, diagonal_of(statement, axis)
-    if reduction is None or found is None or not is_box(statement) or axis.start is not ZERO:
-        reason = f"it is no reduction over fixed ranges in which {axis.name} shifts another index"
+    if reduction is None or found is None or not can_skew(statement, axis):
+        reason = f"it is no plain sum, max or min in which {axis.name} shifts another index"
         raise Unfit(statement.name, reason)
-    if not is_builtin(reduction, "sum", "max", "min") or reduction.init:
-        raise Unfit(statement.name, "it is no sum, max or min without a start value")
     (row, sign), last = found, axis.extent - 1
     length = statement.analyzer.simplify(apply("max", row.extent + last, 0))
     column = Axis(LoopVar(axis.name), length, axis.kind)
@@ -91,8 +101,6 @@ def skewed(statement: Statement, axis: Axis) -> Rewritten:
         condition = all_of([in_range(offset, axis.extent), moved.condition])
         moved = replace(moved, axes=tuple(axes[len(statement.axes) :]), condition=condition)
         return [statement.redefined(statement.definition.formulas, moved)]
-    if any(each.index in reduction.condition.variables for each in reduction.axes):
-        raise Unfit(statement.name, "its condition changes from term to term")
     sums = replace(moved, sources=(with_safe_reads(moved.sources[0], inside),), condition=TRUE)
     op, (total,) = statement.new_stage("skewed", axes[: len(statement.axes)], sums.results, sums)
     place = row.index + (axis.index if sign > 0 else last - axis.index)

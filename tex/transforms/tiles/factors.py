@@ -97,6 +97,18 @@ def sides_of(factors: Factors, column: Var) -> tuple[Expr, Expr] | None:
     return reduce(Expr.__mul__, left), reduce(Expr.__mul__, right)
 
 
+def masks_by_side(
+    masks: Sequence[Expr], sides: tuple[Expr, Expr], axes: Sequence[Axis], column: Axis
+) -> tuple[list[Expr], list[Expr]] | None:
+    """Those that each side can take as they are. None if one fits neither."""
+    spatial = {axis.index for axis in axes}
+    rows = spatial & sides[0].variables - sides[1].variables
+    columns = spatial & sides[1].variables - sides[0].variables
+    right = [mask for mask in masks if mask.variables.isdisjoint(rows)]
+    left = [e for e in masks if e.variables.isdisjoint(columns if e in right else [column.index])]
+    return (left, right) if all(each in left or each in right for each in masks) else None
+
+
 class Normalizer:
     """For one sum. `formulas` gives those of the stages whose zeros can make a mask needless."""
 
@@ -118,9 +130,11 @@ class Normalizer:
         terms = {axis.index for axis in reduction.axes}
         outside = all_of(mask for mask in factors.masks if mask.variables.isdisjoint(terms))
         inside = [mask for mask in factors.masks if not mask.variables.isdisjoint(terms)]
+        if (shares := masks_by_side(inside, sides, stage.axes, self._column)) is None:
+            raise Unfit(stage.name, "a condition depends on the row, the column and the term")
         left, right = (
             self._guarded(value, masks, inside, outside)
-            for value, masks in zip(self._narrowed(sides), self._masks(sides, inside), strict=True)
+            for value, masks in zip(self._narrowed(sides), shares, strict=True)
         )
         dtype, (result,) = reduction.sources[0].dtype, reduction.results
         term = _widened(left, dtype) * _widened(right, dtype)
@@ -133,22 +147,6 @@ class Normalizer:
         formulas = [substitute(formula, {result: total}) for formula in self._whole.formulas]
         product = replace(reduction, axes=axes, sources=(term,), condition=TRUE, init=None)
         return stage.redefined(formulas, product)
-
-    def _masks(self, sides: tuple[Expr, Expr], masks: Sequence[Expr]) -> list[list[Expr]]:
-        """Those that each side can take as they are."""
-        spatial = {axis.index for axis in self._stage.axes}
-        rows = spatial & sides[0].variables - sides[1].variables
-        columns = spatial & sides[1].variables - sides[0].variables
-        right = [mask for mask in masks if mask.variables.isdisjoint(rows)]
-        left = [
-            mask
-            for mask in masks
-            if mask.variables.isdisjoint(columns if mask in right else [self._column.index])
-        ]
-        if any(mask not in left and mask not in right for mask in masks):
-            reason = "a condition depends on the row, the column and the term"
-            raise Unfit(self._stage.name, reason)
-        return [left, right]
 
     def _narrowed(self, sides: tuple[Expr, Expr]) -> tuple[Expr, Expr]:
         """Both in a type of the tensor cores, where that changes neither."""
