@@ -249,7 +249,15 @@ def test_zero_points_leave_an_integer_product(target):
 
 
 @pytest.mark.parametrize("target", TARGETS)
-@pytest.mark.parametrize("part", ["Y[n] = Z[M - 1, n]", "Y[m] = Z[m, label[m]] + Z[m, 0]"])
+@pytest.mark.parametrize(
+    "part",
+    [
+        "Y[n] = Z[M - 1, n]",
+        "Y[m] = Z[m, label[m]] + Z[m, 0]",
+        "Y = mean[m](Z[m, label[m]])",
+        "Y[m < 8] = max[n](Z[2 * m % M, n])",
+    ],
+)
 def test_only_the_part_of_a_product_that_is_read_is_computed(part, target):
     whole = "Z[m, n] = sum[k](X[m, k] * W[n, k])"
     fn = tex.parse(f"def f({PLAIN}, label: i32[M]) -> Y {{ {whole}; {part} }}")

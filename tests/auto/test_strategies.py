@@ -89,7 +89,7 @@ SAMPLED = """def f(A: f32[B, D], T: f32[V, D], ids: i32[Z], at: i32[B + 1]) -> Y
     Y[at[b] <= p < at[b + 1]] += sum[d](A[b, d] * T[ids[p], d]) / 2 for b < B
 }"""
 PICKED = """def f(A: f32[M, D], B: f32[N, D], at: i32[M]) -> Y {
-    T[i, j] = sum[d](A[i, d] * B[j, d]); Y[i] = T[i, at[i]]
+    T[i, j] = sum[d](abs(A[i, d] - B[j, d])); Y[i] = T[i, at[i]]
 }"""
 ROWS_ADDED = (
     "def f(X: f32[N, D], at: i32[N]) -> Y { Y[v < V0, d < D] = 1.0; Y[at[n], d] += X[n, d] }"

@@ -15,7 +15,7 @@ CASES = {
         "to_scatter",
         "H[j, s < 80] = 1.0 if at[j] == s else 0.0; Y[i, s] = sum[j](H[j, s] * X[i, j] / X[0, j])",
     ),
-    "integers": ("to_scatter", "Y[i < M, s < 80] = sum[j](at[j] * i * i32(s == at[j]))"),
+    "integers": ("to_scatter", "Y[i, s < 80] = sum[j](i32(X[i, j]) * i32(s == at[j]))"),
     "triangle": ("to_scan", "Y[i, j < N] = sum[k](X[i, k] * f32(k <= j))"),
     "window": ("narrow_range", "Y[i, j < N] = mean[k](-X[i, k] * (abs(j - k) <= 2))"),
     "a guarded factor": ("to_scan", "Y[i, j < N] = sum[k]((X[0, k] if k > j else 0) * X[i, k])"),

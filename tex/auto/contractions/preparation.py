@@ -147,31 +147,36 @@ class _Rules:
 
     def prune(self, stage: Stage) -> None:
         """Readers that need a small part of a product, such as its last row, compute just that."""
-        s, shapes = self._schedule, self._shapes
+        s, shapes, size = self._schedule, self._shapes, self._shapes.count(stage.spatial_axes)
         if stage.is_output or isinstance(stage.op, UpdateOp):
             return
         between = [stage]
         while inlined := [each for each in _readers(s, between) if each.inlined]:
             between += inlined
-        readers, size = _readers(s, between), shapes.count(stage.spatial_axes)
-        are_plain = all(type(e.op) is ComputeOp and not has_loop_steps(e) for e in readers)
-        if not readers or not are_plain or any(each.op.memory_taken_over for each in readers):
+        readers = _readers(s, between)
+        if not readers or not all(self._reads_at_most(size // 2, stage, e) for e in readers):
             return
-        statement, needs = self._statement(stage), [*map(self._statement, readers)]
-        for each in needs:
-            shapes.expect(each.all_axes, each.definition.expressions())
-        if not all(map(is_box, needs)) or 2 * sum(shapes.count(e.axes) for e in needs) > size:
-            return
-        if any(each.definition.reduction for each in needs) or not [*self._columns(statement)]:
-            return
-        new = NewStages(shapes.analyzer, None)
-        for each in needs:
-            recomputed(each, {stage.tensors[0]: statement}, new)
+        statement, new = self._statement(stage), NewStages(shapes.analyzer, None)
+        for each in readers if [*self._columns(statement)] else ():
+            recomputed(self._statement(each), {stage.tensors[0]: statement}, new)
         cost = 0
         for part in map(statement.of, new.ops):
             cost += shapes.count(part.axes) * (1 if [*self._columns(part)] else _TILED_SPEED_UP)
-        if 2 * cost <= size:
+        if 0 < 2 * cost <= size:
             s.recompute([stage], readers)
+
+    def _reads_at_most(self, count: int, product: Stage, reader: Stage) -> bool:
+        op = reader.op
+        if type(op) is not ComputeOp or op.memory_taken_over or has_loop_steps(reader):
+            return False
+        statement = self._statement(reader)
+        if not is_box(statement) or statement.reduction is not statement.definition.reduction:
+            return False
+        loads = (
+            x for x in loads_in(statement.definition.expressions()) if x.buffer in product.tensors
+        )
+        used = {var for load in loads for var in load.variables}
+        return self._shapes.count(a for a in statement.all_axes if a.index in used) <= count
 
     def sum_apart(self, stage: Stage) -> None:
         """Where the terms add up products that tensor cores can take, as complex ones do."""

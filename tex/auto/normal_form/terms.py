@@ -13,11 +13,13 @@ from tex.auto.normal_form.rules import (
 )
 from tex.auto.planning.inlining import inlined_on_trial
 from tex.ir.dtypes import is_float
+from tex.ir.visit import loads_in
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.steps.rewrites import (
     statement_of,
 )
+from tex.tensor.axis import loop_variables
 from tex.tensor.operations import ComputeOp
 from tex.transforms import (
     masks,
@@ -57,7 +59,28 @@ class TermRules(Rules):
         return stage.scope != "local" and all(map(masks.has_mask, statement.definition.formulas))
 
     def _is_sparse(self, statement: Statement) -> bool:
+        if self._masks_a_table(statement):
+            return False
         return self._is_worth_scattering(statement) or self._is_worth_narrowing(statement)
+
+    def _masks_a_table(self, statement: Statement) -> bool:
+        """Tiles skip the masked parts of attention's scores, and are faster than windows."""
+        assert statement.reduction is not None
+        tested = loop_variables(ranges.unmasked(statement.reduction).condition)
+        loads = (x for x in loads_in(statement.reduction.sources) if tested <= x.variables)
+        return any(self._is_of_sums(self._schedule.stage_read_by(load)) for load in loads)
+
+    def _is_of_sums(self, table: Stage) -> bool:
+        """Whether each of its entries takes a reduction, there or in a stage before it."""
+        s, shapes = self._schedule, self._shapes
+        for stage in (pending := [table]):
+            if isinstance(stage.op, ComputeOp):
+                if stage.op.reduce_axis:
+                    return True
+                size = shapes.value(stage.tensors[0].element_count)
+                sources = (s[e] for e in s.inputs(stage) if shapes.value(e.element_count) >= size)
+                pending += [each for each in sources if each not in pending]
+        return False
 
     def mask(self, stage: Stage, statement: Statement) -> bool:
         if is_taken := self._is_worth_masking(statement):

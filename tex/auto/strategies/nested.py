@@ -30,13 +30,18 @@ from tex.tensor.axis import Axis
 from tex.tensor.subscripts import inside_axes, is_safe_place
 
 _WIDEST_ROW = 512
+_SPARSE_RATIO = 128
 
 
 def offer_nested(flow: Dataflow) -> Iterator[Candidate]:
     for reader, nodes in nests_in(flow):
         work = _work(nodes, reader, flow.shapes.trial())
         apply = partial(_schedule, nodes, reader, flow.shapes)
-        yield Candidate("nested", [*nodes, reader], work, apply, reserves=_ragged(reader))
+        # Tensor cores reserve a product, but would compute all of it.
+        needed = _SPARSE_RATIO * flow.shapes.count(reader.axes)
+        sparse = [each for each in nodes if needed <= flow.shapes.count(each.of_kind("spatial"))]
+        reserves = [*_ragged(reader), *sparse]
+        yield Candidate("nested", [*nodes, reader], work, apply, reserves=reserves)
 
 
 def nests_in(flow: Dataflow) -> Iterator[tuple[Node, list[Node]]]:

@@ -27,11 +27,11 @@ def bands_in(s: Schedule, shapes: Shapes) -> dict[Stage, Axis]:
     """Each product of 16-bit factors with the axis that counts its diagonals."""
     found = {}
     for table in s.stages if shapes.target.has_threads else ():
-        if table.is_output or not may_be_a_table(table, shapes):
+        is_narrow = any(size_in_bytes(each.dtype) <= 2 for each in s.inputs(table))
+        is_fixed = not any(axis.depends_on_data for axis in table.root_axes)
+        if table.is_output or not (is_narrow and is_fixed and may_be_a_table(table, shapes)):
             continue
         statement = statement_of(s, table, shapes.analyzer)
-        if all(size_in_bytes(t.dtype) > 2 for t in s.inputs(table)):
-            continue
         for axis in table.spatial_axes:
             row = (diagonal_of(statement, axis) or [axis])[0]
             is_band = _FEWEST_DIAGONALS <= shapes.count([axis]) < shapes.count([row])
