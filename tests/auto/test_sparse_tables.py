@@ -1,4 +1,4 @@
-"""A table of pairs that only a graph's edges read is never stored."""
+"""A table of pairs that only a graph's edges or a window read is never stored."""
 
 from functools import partial
 
@@ -36,6 +36,26 @@ def test_attention_over_edges(run):
     inputs = [q, k, normal(130, 10), *graph(130, 520)]
     assert "duplicate" in tex.auto_schedule(fn, *inputs, target=run.target).script()
     check_call(run, fn, inputs, partial(tex.reference, fn), 1e-4)
+
+
+WINDOWS = {
+    "a mask": """S[i, j] = T[i, j] if j <= i and i - j < 8 else -inf
+        E[i, j] = exp(S[i, j] - max[k](S[i, k]))
+        P[i, j] = E[i, j] / sum[k](E[i, k])
+        Y[i, d] = sum[j](P[i, j] * V[j, d])""",
+    "a range": """L[i] = logsumexp[max(i - 3, 0) <= j < min(i + 4, N)](T[i, j])
+        Y[i, d] = sum[max(i - 3, 0) <= j < min(i + 4, N)](exp(T[i, j] - L[i]) * V[j, d])""",
+}
+
+
+@pytest.mark.parametrize("name", WINDOWS)
+def test_only_the_band_of_a_window_is_computed(name, gpu_run):
+    fn = tex.parse(f"""def f(Q: f32[N, D], K: f32[N, D], V: f32[N, D]) -> Y {{
+        T[i, j] = sum[d](Q[i, d] * K[j, d]) / 4
+        {WINDOWS[name]}
+    }}""")
+    assert fn.specialize(N=50_000, D=64).plan(target="cuda -arch=sm_90a").workspace_bytes < 2**24
+    check_call(gpu_run, fn, [*normal(3, 131, 12)], partial(tex.reference, fn), 1e-4)
 
 
 def test_a_scatter_shares_each_entry_between_the_elements_of_a_row(gpu_run):

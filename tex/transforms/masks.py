@@ -49,11 +49,6 @@ def _vanishing(factor: Expr) -> _Vanishing | None:
     return choice and _Vanishing(*choice, zero)
 
 
-def has_mask(formula: Expr) -> bool:
-    """Whether it is a test, or is a constant wherever some test fails."""
-    return formula.dtype == BOOL or bool(_vanishing(formula) or _choice(formula))
-
-
 def _choice_against(value: Expr, number: float) -> tuple[Expr, Expr] | None:
     found = _choice(value)
     return found[:2] if found and found[2].value == number else None

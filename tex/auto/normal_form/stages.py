@@ -81,7 +81,8 @@ class _AllRules(Rules):
         sums = ProductRules(s, shapes, readers)
         self._rules: Sequence[Callable[[Stage, Statement], bool]] = (
             *(partial(gather, s, shapes=shapes), self._reuse, self._keep_extreme),
-            *(terms.inline_masks, terms.mask, terms.scatter, terms.narrow, terms.scan, terms.box),
+            *(terms.inline_masks, terms.mask, terms.scatter, terms.narrow, terms.scan),
+            *(terms.box, terms.cut_band),
             *(windows.group, windows.merge, self._unroll, windows.separate),
             *(sums.sum_first, sums.factor_out, sums.split_digits),
             *(self._absorb, self._partition, self._hoist, windows.fold_columns, windows.fold_rows),

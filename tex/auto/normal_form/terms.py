@@ -13,14 +13,17 @@ from tex.auto.normal_form.rules import (
 )
 from tex.auto.planning.inlining import inlined_on_trial
 from tex.ir.dtypes import is_float
+from tex.ir.expr import Load
 from tex.ir.visit import loads_in
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.steps.rewrites import (
+    has_loop_steps,
     statement_of,
 )
 from tex.tensor.axis import loop_variables
 from tex.tensor.operations import ComputeOp
+from tex.tensor.tensor import PlaceholderOp
 from tex.transforms import (
     masks,
     products,
@@ -31,17 +34,21 @@ from tex.transforms import (
 from tex.transforms.statements import Statement, is_box
 
 _SCATTERED_RATIO = 16
+# A band of a product is worth computing by itself if the whole has so many times its entries.
+_BAND_RATIO = 6
 
 
 class TermRules(Rules):
     def __init__(self, s: Schedule, shapes: Shapes, readers: Mapping[Stage, list[Stage]]) -> None:
         super().__init__(s, shapes, readers)
         self._boxed: set[Stage] = set()
+        self._tables = _tables_in(s, shapes)
 
     def inline_masks(self, stage: Stage, statement: Statement) -> bool:
-        """A named mask, or a table that has one, hides from the other rules what it leaves out."""
-        s, inputs = self._schedule, statement.definition.inputs if statement.reduction else ()
-        if not (named := [*dict.fromkeys(s[e] for e in inputs if self._has_mask(s[e]))]):
+        """A mask in a named table hides from the other rules what it leaves out."""
+        s = self._schedule
+        named = self._named_tables(stage) if statement.reduction else []
+        if not named:
             return False
         with inlined_on_trial(named):
             statement = statement_of(s, stage, statement.analyzer)
@@ -51,20 +58,25 @@ class TermRules(Rules):
                 each.compute_inline()
         return is_taken
 
-    def _has_mask(self, stage: Stage) -> bool:
-        op = stage.op
-        if type(op) is not ComputeOp or op.reduction or not self.may_be_inlined(stage):
-            return False
-        statement = statement_of(self._schedule, stage, self._shapes.analyzer)
-        return stage.scope != "local" and all(map(masks.has_mask, statement.definition.formulas))
+    def _named_tables(self, stage: Stage) -> list[Stage]:
+        """Those before it that are formulas, and that may be inlined."""
+        s = self._schedule
+        for reader in (found := [stage]):
+            for source in (s[tensor] for tensor in s.inputs(reader)):
+                op, is_new = source.op, source in self._tables and source not in found
+                if is_new and type(op) is ComputeOp and op.reduction is None:
+                    found += [source] * (source.scope != "local" and self.may_be_inlined(source))
+        return [each for each in found[1:] if not each.inlined]
 
     def _is_sparse(self, statement: Statement) -> bool:
         if self._masks_a_table(statement):
-            return False
+            shapes, ops = self._shapes, ranges.narrowed(statement)
+            is_thin = ops and terms_in(ops, shapes) * _BAND_RATIO < shapes.count(statement.all_axes)
+            return bool(is_thin) and shapes.target.has_threads
         return self._is_worth_scattering(statement) or self._is_worth_narrowing(statement)
 
     def _masks_a_table(self, statement: Statement) -> bool:
-        """Tiles skip the masked parts of attention's scores, and are faster than windows."""
+        """Tiles take attention's scores faster than windows, and on a CPU they skip masked ones."""
         assert statement.reduction is not None
         tested = loop_variables(ranges.unmasked(statement.reduction).condition)
         loads = (x for x in loads_in(statement.reduction.sources) if tested <= x.variables)
@@ -156,3 +168,40 @@ class TermRules(Rules):
         self._schedule.box_range(stage)
         self._boxed.add(stage)
         return True
+
+    def cut_band(self, stage: Stage, statement: Statement) -> bool:
+        """Windows that slide along the diagonal of a table of sums get just the band they read."""
+        s = self._schedule
+        if stage not in self._boxed or not self._shapes.target.has_threads:
+            return False
+        with inlined_on_trial(named := self._named_tables(stage)):
+            statement = statement_of(s, stage, statement.analyzer)
+            loads = loads_in(statement.definition.expressions())
+            tables = [s.stage_read_by(x) for x in loads if self._is_band(x, statement)]
+        if tables:
+            for each in named:
+                each.compute_inline()
+            s.recompute(tables, [stage])
+        return bool(tables)
+
+    def _is_band(self, load: Load, reader: Statement) -> bool:
+        shapes, table = self._shapes, self._schedule.stage_read_by(load)
+        op = table.op
+        if type(op) is not ComputeOp or table.is_output or table.scope == "local":
+            return False
+        needed = shapes.count(axis for axis in reader.all_axes if axis.index in load.variables)
+        if has_loop_steps(table) or _BAND_RATIO * needed >= shapes.count(op.axis):
+            return False
+        return products.term_of(statement_of(self._schedule, table, shapes.analyzer)) is not None
+
+
+def _tables_in(s: Schedule, shapes: Shapes) -> set[Stage]:
+    """The stages that are much larger than all the inputs from which they come."""
+    tables, largest = set[Stage](), dict[Stage, int]()
+    for stage in (each for each in s.stages if each.tensors):
+        size = shapes.value(stage.tensors[0].element_count)
+        sources = (largest.get(s[tensor], 0) for tensor in s.inputs(stage))
+        largest[stage] = size if isinstance(stage.op, PlaceholderOp) else max(sources, default=0)
+        if size > MASKED_RATIO * largest[stage]:
+            tables.add(stage)
+    return tables
