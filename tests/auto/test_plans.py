@@ -43,6 +43,21 @@ def test_a_plan_says_why_a_tensor_is_stored():
     assert any(note.startswith("running is stored, in 64") for note in plan.notes)
 
 
+@pytest.mark.parametrize(
+    ("body", "advice"),
+    [
+        ("h[b] = 0.9 * h[b] + X[b, t]; Y[b, t] = h[b]", "a recurrence, as in"),
+        ("h[b] += X[b, t]", "faster as a `sum`"),
+    ],
+)
+def test_a_plan_says_how_to_spell_a_slow_loop(body, advice):
+    fn = tex.parse(f"""def f(X: f32[B, N]) -> (h, Y) {{
+        h[b < B] = 0.0; Y[b < B, t < N] = 0.0
+        for t < N {{ {body} }}
+    }}""")
+    assert advice in fn.plan(outline(4096, 8192)).notes[0]
+
+
 def test_a_plan_needs_examples_or_fixed_sizes():
     with pytest.raises(tex.ArgumentError, match="M"):
         tex.parse(SOFTMAX).plan()

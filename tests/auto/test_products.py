@@ -27,6 +27,15 @@ PRODUCTS = {
     "a mean": (PLAIN, "Y[m, n] = mean[k](X[m, k] * W[n, k])"),
     "an update": (PLAIN, "Y[m < M, n < N] = f32(0)\nY[m, n] += f32(X[m, k]) * W[n, k]"),
     "a third factor": (f"{PLAIN}, s: bf16[K]", "Y[m, n] = sum[k](X[m, k] * s[k] * W[n, k])"),
+    "a divisor for each term": (
+        f"{PLAIN}, s: f32[K]",
+        "t[k] = 1 + abs(s[k])\nY[m, n] = sum[k](X[m, k] * W[n, k] / t[k])",
+    ),
+    "both true": (PLAIN, "Y[m, n] = sum[k](i32(X[m, k] > 0 and W[n, k] > 0))"),
+    "one sum in another": (
+        PLAIN,
+        "Y[m < M, n] = sum[t < 3](sum[k](X[m - t, k] * W[n, k]) if t <= m else 0)",
+    ),
     "an f32 factor": ("X: f32[M, K], W: bf16[N, K]", "Y[m, n] = sum[k](X[m, k] * W[n, k])"),
     "a gather": (f"{PLAIN}, row: i32[R]", "Y[r, n] = sum[k](X[row[r], k] * W[n, k])"),
     "two with one epilogue": (
@@ -263,6 +272,15 @@ def test_only_the_part_of_a_product_that_is_read_is_computed(part, target):
     fn = tex.parse(f"def f({PLAIN}, label: i32[M]) -> Y {{ {whole}; {part} }}")
     assert fn.plan(*outlines(fn, LARGE), target=HOPPER).workspace_bytes < 2**20
     check(fn, drawn(fn, SMALL | {"N": 600}, label=np.int32(np.arange(24) * 7)), target)
+
+
+@pytest.mark.parametrize("target", TARGETS)
+def test_distances_between_integers_are_multiplied_out(target):
+    fn = tex.parse("""def f(X: u8[M, K], W: u8[N, K]) -> Y {
+        Y[m, n] = sum[k]((i32(X[m, k]) - W[n, k]) ** 2)
+    }""")
+    assert "tensor cores" in strategies(fn, outlines(fn, LARGE))
+    check(fn, drawn(fn, SMALL), target, tolerance=0)
 
 
 def test_a_sum_of_floats_is_not_distributed():

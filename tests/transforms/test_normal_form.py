@@ -109,6 +109,12 @@ CASES = {
         f"{X}, at: u8[N]",
         "Y[i, s < 20] = max[j](X[i, j] if at[j] == s else -inf)",
     ),
+    "nested means": ("unnest", AB, "Y[i] = mean[k](mean[j](A[i, k] * B[k, j]))"),
+    "nested maxima": (
+        "unnest",
+        X,
+        "Y[i < M - 1, j < N - 1] = max[a < 2](max[b < 2](X[i + a, j + b]))",
+    ),
     "total beside rows": ("rfactor", X, "Y[i] = max[j](X[i, j]) - sum[a, b](X[a, b])"),
     "broadcast": ("group_dimension", X, "Y[i, j < N] = mean[k](X[i, k])"),
     "diagonal sums": (

@@ -14,6 +14,7 @@ from tex.auto.cpu.tiles import offer_tiles
 from tex.auto.facts.example import Example
 from tex.auto.facts.shapes import Shapes
 from tex.auto.long_sums import compensate_long_sums, widen_long_updates
+from tex.auto.normal_form.nests import unnest_reductions
 from tex.auto.normal_form.stages import inline_free_formulas, normalise
 from tex.auto.normal_form.updates import gather_updates
 from tex.auto.planning.candidates import Candidate, Strategy
@@ -138,6 +139,7 @@ def plan_kernels(s: Schedule, shapes: Shapes) -> dict[Candidate, Stage]:
     strategies = GPU_STRATEGIES if shapes.target.has_threads else CPU_STRATEGIES
     gather_updates(s, shapes)
     prepare_sequences(s, shapes)
+    unnest_reductions(s, shapes)
     inline_free_formulas(s, shapes)
     share_out_sparse_tables(s, shapes)
     expose_products(s, shapes)

@@ -5,9 +5,9 @@ from __future__ import annotations
 from collections.abc import Iterator, Sequence
 from dataclasses import dataclass, field, replace
 from functools import reduce
-from itertools import filterfalse, islice
+from itertools import filterfalse, islice, product
 
-from tex.ir.dtypes import is_float
+from tex.ir.dtypes import is_float, is_integer
 from tex.ir.expr import TRUE, Const, Expr, Op, all_of, apply, conjuncts, select
 from tex.tensor.axis import Axis, loop_variables
 from tex.tensor.operations import Reduction
@@ -125,6 +125,11 @@ def _addends(value: Expr, sign: str) -> Iterator[tuple[str, Expr]]:
     if isinstance(value, Op) and value.name in ("add", "sub"):
         yield from _addends(value.args[0], sign)
         yield from _addends(value.args[1], "add" if value.name == sign else "sub")
+    elif isinstance(value, Op) and value.name == "mul" and is_integer(value.dtype):
+        # Integers wrap, and so can be multiplied out exactly.
+        left, right = ([*islice(_addends(e, "add"), _MOST_ADDENDS + 1)] for e in value.args)
+        for (first, a), (second, b) in product(left, right):
+            yield "add" if (first == second) == (sign == "add") else "sub", a * b
     else:
         yield sign, value
 

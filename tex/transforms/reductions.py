@@ -9,12 +9,14 @@ from dataclasses import replace
 from functools import cache
 
 from tex.ir.dtypes import INDEX, NARROW_FLOATS
-from tex.ir.expr import TRUE, ZERO, Expr, Load, Op, Var, apply, cast, constant_of, select
+from tex.ir.expr import TRUE, ZERO, Expr, Load, Op, Var, all_of, apply, cast, constant_of, select
 from tex.ir.visit import substitute
-from tex.tensor.axis import Axis, loop_variables
+from tex.tensor.axis import Axis, LoopVar, loop_variables
 from tex.tensor.numbers.powers import with_cheap_powers
 from tex.tensor.operations import ComputeOp
-from tex.transforms.statements import Rewritten, Statement, is_builtin
+from tex.tensor.tensor import Tensor
+from tex.transforms.ranges import unmasked
+from tex.transforms.statements import Rewritten, Statement, is_box, is_builtin
 
 MOST_UNROLLED_TERMS = 64
 _SCANNED = ("sum", "prod", "max", "min")
@@ -73,6 +75,39 @@ def as_scan(statement: Statement) -> Rewritten | None:
         totals = reduction.reducer.combine(reduction.init, [total]) if reduction.init else [total]
         return [op, statement.finished_from(totals)]
     return None
+
+
+def with_inner_terms(statement: Statement, inner: Statement, tensor: Tensor) -> Rewritten | None:
+    """A reduction whose terms are the results of `inner`, in `tensor`, takes that one's terms."""
+    own, theirs = statement.reduction, inner.reduction
+    if own is None or theirs is None or not (is_box(statement) and is_box(inner)):
+        return None
+    if not is_builtin(own, *_SCANNED) or not is_builtin(theirs, own.reducer.name) or theirs.init:
+        return None
+    own = unmasked(own)
+    (term,), (result,), (finish,) = own.sources, theirs.results, inner.definition.formulas
+    if (
+        not isinstance(term, Load)
+        or term.buffer is not tensor
+        or not all(e.pure for e in term.args)
+    ):
+        return None
+    # The divisor of an inner mean can wait until the end.
+    is_mean = isinstance(finish, Op) and finish.name == "div" and finish.args[0] is result
+    is_mean = is_mean and finish.args[1].pure and not loop_variables(finish.args[1])
+    is_whole = own.condition is TRUE and not own.init and is_builtin(own, "sum")
+    if finish is not result and not (is_mean and is_whole):
+        return None
+    axes = [Axis(LoopVar(each.name), each.extent, "reduce", each.start) for each in theirs.axes]
+    at: dict[Var, Expr] = {old.index: new.index for old, new in zip(theirs.axes, axes, strict=True)}
+    at |= {axis.index: place for axis, place in zip(inner.axes, term.args, strict=True)}
+    condition, source = (substitute(each, at) for each in (theirs.condition, *theirs.sources))
+    condition, (total,) = all_of([own.condition, condition]), own.results
+    whole = replace(own, axes=(*own.axes, *axes), sources=(source,), condition=condition)
+    has_terms = statement.analyzer.simplify(all_of(each.extent > 0 for each in own.axes))
+    finished = select(has_terms, substitute(finish, {result: total}), total)
+    formulas = (substitute(each, {total: finished}) for each in statement.definition.formulas)
+    return [statement.redefined(formulas, whole)]
 
 
 def terms_of(statement: Statement) -> Hashable | None:

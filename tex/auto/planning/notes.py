@@ -49,6 +49,13 @@ def on_kernel(kernel: Candidate, name: str, shapes: Shapes) -> Iterator[str]:
         yield f"{name} is bound by {', '.join(functions)}; fast_math=True allows cheaper forms"
 
 
+def on_launches(name: str, count: int) -> str:
+    return (
+        f"a `for` loop launches {name} {count:,} times, for too little work each time; a"
+        " recurrence, as in `H[t, i] = f(H[t - 1, i]) if t > 0 else ...`, needs one launch"
+    )
+
+
 def _on_accesses(kernel: Candidate, name: str) -> str:
     accesses = [access for node in kernel.nodes for access in (*node.loads, *node.stores)]
     if gathered := {x.buffer.name: None for x in accesses if not all(each.pure for each in x.args)}:

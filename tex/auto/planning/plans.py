@@ -12,7 +12,7 @@ from tex.auto.costs.machine import machine_for
 from tex.auto.facts.dataflow import Dataflow, Node
 from tex.auto.facts.shapes import Shapes
 from tex.auto.planning.candidates import Candidate
-from tex.auto.planning.notes import on_kernel, on_temporary
+from tex.auto.planning.notes import on_kernel, on_launches, on_temporary
 from tex.errors import Span
 from tex.limits import format_bytes
 from tex.schedule.schedule import Schedule
@@ -23,6 +23,7 @@ from tex.tensor.tensor import PlaceholderOp, Tensor
 
 # Less than this share of a call's time is not worth a note.
 _NOTED_SHARE = 0.1
+_MANY_LAUNCHES = 100
 # A call gets a warning from this many times its limit, if it also takes this many seconds.
 _SLOW_RATIO, _SLOW_SECONDS = 10, 1e-3
 # And for a temporary of this many times its arguments, if that is also this many bytes.
@@ -162,11 +163,17 @@ class Review:
         for each in sorted(self._seconds, key=lambda each: -self._seconds[each]):
             yield from each.notes
             if self._seconds[each] >= least:
+                if self._is_bound_by_launches(each):
+                    yield on_launches(self._kernels[each].name, self._launches[each])
                 yield from on_kernel(each, self._kernels[each].name, self._shapes)
         for tensor in sorted(self._temporaries, key=self._bytes, reverse=True):
             seconds = 2 * self._bytes(tensor) / self._machine.bytes_a_second
             if seconds >= max(least, self._machine.launch_seconds):
                 yield self._on_temporary(tensor)
+
+    def _is_bound_by_launches(self, kernel: Candidate) -> bool:
+        busiest = max(self._machine.bounds(kernel.work).values())
+        return self._launches[kernel] >= _MANY_LAUNCHES and busiest < self._machine.launch_seconds
 
     def _on_temporary(self, tensor: Tensor) -> str:
         stage = self._schedule[tensor]

@@ -15,6 +15,7 @@ from tex.auto.strategies.steps import THREADS, arrange, fused, on_grid
 from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis
 from tex.tensor.operations import UpdateOp
+from tex.tensor.running_values import Stepper
 
 # Steps that load nothing wait only for each other's arithmetic.
 _STEPS_IN_A_WAIT = 16
@@ -39,10 +40,13 @@ def offer_general(flow: Dataflow) -> Iterator[Candidate]:
         )
         notes = []
         if node.reduction and node.reduction.axes and not node.regroups and in_turn > THREADS:
-            notes = [
-                f"one thread goes through all terms of each result of {node.stage.name}, because"
-                " its reducer is not known to be associative and commutative"
-            ]
+            reason = (
+                "a loop keeps its order; one that only adds up terms is far faster as a `sum`"
+                if isinstance(node.reduction.reducer, Stepper)
+                else "its reducer is not known to be associative and commutative"
+            )
+            slow = f"one thread goes through all terms of each result of {node.stage.name}"
+            notes = [f"{slow}, because {reason}"]
         yield Candidate("general", [node], work, partial(_schedule, node, shapes), notes=notes)
 
 

@@ -303,6 +303,23 @@ class RewriteSteps(StageGraph):
         self._rewrite("absorb", tensor, absorbed, reason)
 
     @primitive
+    def unnest(self, tensor: StageKey, inner: StageKey) -> None:
+        """Makes a reduction of the results of an `inner` one take that one's terms itself.
+
+        Y = sum[a](sum[b](X[a, b]))   ->   Y = sum[a, b](X[a, b])
+        """
+        source = self[inner]
+
+        def unnested(statement: Statement) -> Rewritten | None:
+            if not isinstance(source.op, ComputeOp):
+                return None
+            theirs = statement_of(self, source, statement.analyzer)
+            return reductions.with_inner_terms(statement, theirs, source.tensors[0])
+
+        reason = f"its terms are not the unrounded results of a like reduction {source.name}"
+        self._rewrite("unnest", tensor, unnested, reason)
+
+    @primitive
     def partition(self, tensor: StageKey) -> None:
         """Lets a compaction fill the rest of its tensor too, so that each element is written once.
 

@@ -10,7 +10,7 @@ from dataclasses import dataclass, field, replace
 from functools import reduce
 
 from tex.arith.tile_conditions import somewhere
-from tex.ir.dtypes import FLOAT8S, HALVES
+from tex.ir.dtypes import FLOAT8S, HALVES, is_float
 from tex.ir.expr import (
     TRUE,
     Const,
@@ -28,7 +28,7 @@ from tex.ir.expr import (
 from tex.ir.visit import loads_in, substitute
 from tex.tensor.analysis.masks import Formulas, unless_zero
 from tex.tensor.analysis.padding import with_safe_reads
-from tex.tensor.axis import Axis, LoopVar
+from tex.tensor.axis import Axis, LoopVar, loop_variables
 from tex.tensor.operations import ComputeOp, Reduction
 from tex.tensor.reducing.peaks import is_weight
 from tex.transforms.statements import Statement
@@ -73,9 +73,29 @@ def factors_in(reduction: Reduction) -> Factors | None:
         ):
             found.scales.append(("div", value.args[1]))
             pending.append(value.args[0])
+        elif parts := _as_product(value):
+            pending += reversed(parts)
         else:
             found.varying.append(value)
     return found
+
+
+def _as_product(value: Expr) -> list[Expr]:
+    """Its two factors, if it is a product that is spelt otherwise and if tiles could share them."""
+    match value:
+        case Op("cast", (Op("and", (left, right)),)) if _are_crossed(left, right):
+            return [cast(left, value.dtype), cast(right, value.dtype)]
+        case Op("div", (Op("mul", (left, right)), divisor)) if _are_crossed(left, right):
+            for own, other in ((left, right), (right, left)):
+                if is_float(value.dtype) and divisor.variables <= own.variables:
+                    return [apply("div", own, divisor), other]
+    return []
+
+
+def _are_crossed(left: Expr, right: Expr) -> bool:
+    """Whether both read memory, and each has an index that the other lacks."""
+    first, second = loop_variables(left), loop_variables(right)
+    return not (left.pure or right.pure or first <= second or second <= first)
 
 
 def _cast_of_guarded(value: Expr) -> Expr | None:
