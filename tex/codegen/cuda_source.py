@@ -15,6 +15,7 @@ from tex.codegen.syntax import Code
 from tex.codegen.thread_facts import with_thread_facts
 from tex.codegen.tile_calls import TileWriter
 from tex.codegen.tile_instructions import MAP_DEFINITION, MAP_TYPE
+from tex.codegen.unset_registers import set_under_guards
 from tex.codegen.vector_steps import is_run, sole_statement
 from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import ZERO, Address, Buffer, Call, Const, Expr, Load, Var, constant_of, product
@@ -94,6 +95,7 @@ class _CudaEmitter(Emitter):
         self._shared_offsets: Mapping[Buffer, Expr] = {}
         self._rereads_global_memory = False
         self._vector_bytes: dict[Buffer, int] = {}
+        self._zeroed: set[Buffer] = set()
         self._tiles = TileWriter(self)
 
     def function(self, name: str, launch: Launch) -> str:
@@ -110,7 +112,9 @@ class _CudaEmitter(Emitter):
             bounds += f" __cluster_dims__{launch.cluster}"
         head = f'extern "C" __global__ void {bounds} {name}({self.parameter_list(launch)})'
         body = with_packed_pairs(with_bare_reads(with_thread_facts(launch)))
-        self.block(head, with_packed_lanes(body, self._capability))
+        body = with_packed_lanes(body, self._capability)
+        self._zeroed = set_under_guards(body)
+        self.block(head, body)
         return name
 
     def _resident_blocks(self, launch: Launch) -> int:
@@ -147,7 +151,8 @@ class _CudaEmitter(Emitter):
         qualifiers = "__shared__ " if buffer.scope == "shared" else ""
         if alignment > size_in_bytes(buffer.dtype):
             qualifiers += f"__align__({alignment}) "
-        self.line(f"{qualifiers}{element} {name}[{self.constant_length(buffer)}];")
+        start = " = {}" if buffer in self._zeroed else ""
+        self.line(f"{qualifiers}{element} {name}[{self.constant_length(buffer)}]{start};")
 
     def loop(self, loop: For) -> None:
         if not self._has_vector_atomics or (places := _added_vector(loop)) is None:
