@@ -86,7 +86,9 @@ class _Planner:
             s.cache_read(tensor, self._rng.choice(SCOPES[:2]), chosen)
 
     def cache_write(self) -> None:
-        stage = self._rng.choice(self._rewritable())
+        if not (stages := self._rewritable()):
+            return self.cache_read()
+        stage = self._rng.choice(stages)
         spatial = [axis for axis in stage.leaves if axis.kind == "spatial"]
         if spatial and self._dice.chance(0.3):
             stage.split(self._rng.choice(spatial), factor=self._rng.choice(FACTORS))

@@ -14,7 +14,7 @@ from support.tile_kernels import allocate, launch
 from tex.ir.printer import format_function
 from tex.lowering.tiles.overlap import overlap_products
 from tex.lowering.tiles.pipelines import pipeline_copies
-from tex.lowering.tiles.turns import take_turns
+from tex.lowering.tiles.turns import check_turns, take_turns
 from tex.lowering.tiles.waits import await_products
 from tex.lowering.tiles.warp_roles import specialize_warps
 
@@ -109,6 +109,14 @@ def test_warpgroups_take_turns_at_the_first_product():
       named_barrier(8, 256)
     }
     """)
+
+
+def test_a_barrier_of_the_block_is_refused_only_within_a_turn():
+    text = after(kernel("depth=2, producers=true, turns=true"), take_turns)
+    barrier = 'tvm_storage_sync("shared")\n'
+    check_turns(read(text.replace("unrolled (n,", barrier + "unrolled (n,")))
+    with pytest.raises(tex.ScheduleError, match="wait for each other during a turn"):
+        check_turns(read(text.replace("matrix_product(", barrier + "matrix_product(", 1)))
 
 
 def test_without_producers_one_thread_fetches_ahead():

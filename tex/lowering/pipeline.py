@@ -51,7 +51,7 @@ from tex.lowering.tiles.overlap import overlap_products
 from tex.lowering.tiles.pipelines import pipeline_copies
 from tex.lowering.tiles.row_values import hoist_row_values
 from tex.lowering.tiles.swizzles import apply_swizzles
-from tex.lowering.tiles.turns import take_turns
+from tex.lowering.tiles.turns import check_turns, take_turns
 from tex.lowering.tiles.waits import await_products
 from tex.lowering.tiles.warp_roles import specialize_warps
 from tex.lowering.writing.root_stages import write_root_stages
@@ -71,6 +71,7 @@ PASSES: tuple[Callable[[LoopFunction], LoopFunction], ...] = (
     apply_swizzles,
     reuse_shared_memory,
     insert_barriers,
+    check_turns,
     await_products,
     expand_copies,
     expand_products,

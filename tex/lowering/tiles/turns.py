@@ -8,11 +8,12 @@ from __future__ import annotations
 from dataclasses import replace
 
 from tex.errors import ScheduleError
-from tex.ir.expr import ONE, THREAD_INDICES, ZERO, Expr, constant_of, equal
+from tex.ir.expr import ONE, THREAD_INDICES, ZERO, Call, Expr, constant_of, equal
 from tex.ir.function import LoopFunction
-from tex.ir.stmt import Body, If, Stmt
+from tex.ir.stmt import Barrier, Body, Evaluate, If, Stmt
 from tex.ir.tile_operators import MOST_WARPGROUPS, WARPGROUP_SIZE
 from tex.ir.tiles.statements import MatrixProduct, Pipeline
+from tex.ir.visit import walk
 from tex.lowering.tiles.effects import computes, map_sequence, sequence
 from tex.lowering.tiles.instructions import instruction
 from tex.lowering.tiles.kernels import KernelBody, Scope, change_kernels, contains
@@ -32,6 +33,25 @@ def give_turn(warpgroup: Expr) -> Stmt:
 
 def take_turns(function: LoopFunction) -> LoopFunction:
     return change_kernels(function, Pipeline, _in_kernel)
+
+
+def check_turns(function: LoopFunction) -> LoopFunction:
+    """A warpgroup that waits for the others while it has the turn would wait for ever."""
+    has_turn, own = False, WARPGROUP + _FIRST_BARRIER
+    for stmt in walk(function.body):
+        match stmt:
+            case Evaluate(Call("named_barrier", (number, _))) if number is own:
+                has_turn = True
+            case Evaluate(Call("named_arrive")):
+                has_turn = False
+            case Barrier(scope) if has_turn and scope != "warp":
+                raise ScheduleError(
+                    "take_turns: the threads of the block have to wait for each other during a"
+                    " turn, since they fill or read a shared stage there",
+                    stmt.origin,
+                    'fetch that stage with copy_with("tma"), or compute it outside the loop',
+                )
+    return function
 
 
 def _in_kernel(kernel: KernelBody) -> None:
