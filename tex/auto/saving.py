@@ -11,6 +11,7 @@ from tex.auto.costs.instructions import instructions_in
 from tex.auto.costs.machine import machine_for
 from tex.auto.facts.example import Example
 from tex.auto.facts.shapes import Shapes
+from tex.auto.normal_form.rules import SHORT
 from tex.ir.expr import Expr, Var
 from tex.schedule.schedule import Schedule
 from tex.target import Target
@@ -26,8 +27,6 @@ from tex.transforms.replacing import all_inside
 _MOST_GROWTH = 2
 # Tensor cores do about so many products in the time of one plain instruction.
 _TENSOR_CORE_GAIN = 13
-# The planner writes out a reduction of so few terms.
-_SHORT_REDUCTION = 4
 _START, _END = "start", "end"
 
 
@@ -118,7 +117,7 @@ class _Prices:
             # What reads it can be its epilogue, which stores just one tensor either way.
             traffic = 0
         # Only a formula is sure to be computed where it is used, without a pass of its own.
-        is_short = bool(op.reduce_axis) and shapes.count(op.reduce_axis) <= _SHORT_REDUCTION
+        is_short = bool(op.reduce_axis) and shapes.count(op.reduce_axis) <= SHORT
         is_formula = type(op) is ComputeOp and (op.reduction is None or is_short)
         return shapes.count(axes) * instructions / machine.instructions_a_second + traffic * (
             not is_formula

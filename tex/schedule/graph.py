@@ -8,7 +8,7 @@ from functools import cached_property
 from tex.arith.analyzer import Analyzer
 from tex.errors import ScheduleError, caller_span
 from tex.ir.dtypes import INDEX
-from tex.ir.expr import Load, Var, all_of
+from tex.ir.expr import Buffer, Load, Var, all_of
 from tex.ir.names import Namer
 from tex.ir.printer import quoted
 from tex.schedule.assumptions import Assumptions
@@ -98,6 +98,12 @@ class StageGraph:
         stage.definition = Definition(op.formulas, op.reduction)
         self._by_op[op] = stage
         self._axis_owners |= {axis.index: stage for axis in stage.root_axes}
+
+    def _replace(self, stage: Stage, ops: Sequence[ComputeOp]) -> None:
+        """The last takes the place of the stage's operation, and the others come before it."""
+        for op in ops[:-1]:
+            self._insert(op, self.stages.index(stage))
+        self._redefine(stage, ops[-1])
 
     def _with_assumptions(self) -> Analyzer:
         analyzer = Analyzer(self.program.signature.sizes if self.program else ())
@@ -209,6 +215,16 @@ class StageGraph:
             if any(leaf.index is index for leaf in stage.leaves):
                 return f"{self._describe(stage)}.leaf_iter_vars", stage.leaves
         return None
+
+
+def readers_of(graph: StageGraph, tensor: Buffer) -> list[Stage]:
+    """After the steps so far, and in order. Inlined ones are among them."""
+    return [each for each in graph.stages if tensor in graph.inputs(each)]
+
+
+def cell_operations(graph: StageGraph) -> set[Operation]:
+    """Those in the cell of a `te.scan`, which cannot take further stages."""
+    return {op for each in graph.stages if isinstance(each.op, RecurrenceOp) for op in each.op.cell}
 
 
 def _choices(wanted: object, names: Iterable[str]) -> str:

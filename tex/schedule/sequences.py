@@ -141,9 +141,7 @@ class SequenceSteps(StageGraph):
         assert isinstance(stage.op, LoopOp)
         for inner in body_of(self, stage.op):
             self._remove(inner)
-        for op in ops[:-1]:
-            self._insert(op, self.stages.index(stage))
-        self._redefine(stage, ops[-1])
+        self._replace(stage, ops)
 
     def _untouched(self, step: str, key: StageKey) -> Stage:
         stage = self[key]

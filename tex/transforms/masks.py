@@ -22,6 +22,7 @@ from tex.tensor.reducing.folds import builtin_reducer, reduction_of
 from tex.transforms.products import Term, term_of
 from tex.transforms.ranges import limits_of, unmasked
 from tex.transforms.statements import Rewritten, Statement, is_box, is_builtin, is_safe
+from tex.transforms.tiles.terms import guarded_part
 
 
 class _Vanishing(NamedTuple):
@@ -40,18 +41,13 @@ def _vanishing(factor: Expr) -> _Vanishing | None:
         case Op("cast", (inner,)) if is_float(factor.dtype) or not is_float(inner.dtype):
             found = _vanishing(inner)
             return found and _Vanishing(found.test, *(cast(e, factor.dtype) for e in found[1:]))
-        case Op("exp", (Op("sub", (score, peak)),)) if choice := _choice_against(score, -math.inf):
+        case Op("exp", (Op("sub", (score, peak)),)) if choice := guarded_part(score, -math.inf):
             scores = choice[1], Const(-math.inf, score.dtype)
             return _Vanishing(choice[0], *(apply("exp", each - peak) for each in scores))
-        case Op("exp", (score,)) if choice := _choice_against(score, -math.inf):
+        case Op("exp", (score,)) if choice := guarded_part(score, -math.inf):
             return _Vanishing(choice[0], apply("exp", choice[1]), zero)
-    choice = _choice_against(factor, 0)
+    choice = guarded_part(factor, 0)
     return choice and _Vanishing(*choice, zero)
-
-
-def _choice_against(value: Expr, number: float) -> tuple[Expr, Expr] | None:
-    found = _choice(value)
-    return found[:2] if found and found[2].value == number else None
 
 
 def _choice(value: Expr) -> tuple[Expr, Expr, Const] | None:
@@ -80,8 +76,7 @@ def _masked_extreme(statement: Statement, reduction: Reduction) -> Rewritten | N
         return None
     test, term, filler = found
     keys = _Keys(statement)
-    if (are_all_kept := keys.kept(test, TRUE)) is None:
-        return None
+    are_all_kept = keys.kept(test, TRUE)
     op, result = _under(statement, replace(reduction, sources=(term,), condition=test))
     result = select(are_all_kept, result, apply(reduction.reducer.name, result, filler))
     return [*keys.ops, op, statement.finished_from([result])]
@@ -89,6 +84,8 @@ def _masked_extreme(statement: Statement, reduction: Reduction) -> Rewritten | N
 
 def _masked_sum(statement: Statement, reduction: Reduction, term: Term) -> Rewritten | None:
     found = {each: parts for each in term.factors if (parts := _vanishing(each))}
+    if not found:
+        return None
     # Any but a 1 might itself be infinite where another factor is 0.
     ones = {each: parts for each, parts in found.items() if parts.inside is Const(1, each.dtype)}
     found = ones or dict([*found.items()][:1])
@@ -104,12 +101,11 @@ def _masked_sum(statement: Statement, reduction: Reduction, term: Term) -> Rewri
         return None
     keys = _Keys(statement)
     checks = [(TRUE, spoils), (_is_nan(own, value), reduction.condition)]
-    is_fine = []
-    for is_spoilt, among in checks:
-        if FALSE not in (is_spoilt, among):
-            if (are_kept := keys.kept(test, among)) is None:
-                return None
-            is_fine.append(apply("or", negation(is_spoilt), are_kept))
+    is_fine = [
+        apply("or", negation(is_spoilt), keys.kept(test, among))
+        for is_spoilt, among in checks
+        if FALSE not in (is_spoilt, among)
+    ]
     kept = all_of([reduction.condition, test])
     op, result = _under(statement, replace(reduction, sources=(value,), condition=kept))
     if is_fine:
@@ -151,12 +147,11 @@ class _Keys:
         self._found: dict[tuple[Expr, Expr], Sequence[Expr]] = {}
         self.ops: list[ComputeOp] = []
 
-    def kept(self, test: Expr, among: Expr) -> Expr | None:
+    def kept(self, test: Expr, among: Expr) -> Expr:
         """Whether the test holds for all the terms for which `among` does."""
         results = []
         for part in conjuncts(test):
-            if (key := self._key(part)) is None:
-                return None
+            key = self._key(part)
             if (key, among) not in self._found:
                 self._found[key, among] = self._extremes(key, among)
             least, greatest = self._found[key, among]
@@ -167,7 +162,7 @@ class _Keys:
             results.append(apply("or", is_none, holds))
         return all_of(results)
 
-    def _key(self, test: Expr) -> Expr | None:
+    def _key(self, test: Expr) -> Expr:
         """Terms enter the test only through this, and the test holds on an interval of it."""
         statement = self._statement
         folded = [axis for axis in self._terms if axis.index in test.variables]

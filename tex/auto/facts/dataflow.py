@@ -10,6 +10,7 @@ from functools import cached_property
 from tex.auto.facts.shapes import Shapes
 from tex.ir.expr import ZERO, Buffer, Expr, Load, Op, Var
 from tex.ir.visit import loads_in, substitute
+from tex.schedule.graph import readers_of
 from tex.schedule.inlining import definitions_of
 from tex.schedule.relations import values_from_leaves
 from tex.schedule.schedule import Schedule
@@ -178,7 +179,7 @@ class Dataflow:
         del between[s[tensor]]
         own = [node.stage for node in sorted(nodes, key=lambda node: node.position)]
         for stage in (e for e in own if e.recomputed and not self._users[e].keys() <= wanted):
-            if readers := [each for each in s.stages if stage.tensors[0] in s.inputs(each)]:
+            if readers := readers_of(s, stage.tensors[0]):
                 s.inline_into(stage.tensors[0], readers)
         private = [*own, *(e for e in between if self._users[e].keys() <= wanted)]
         for stage in sorted(between.keys() - set(private), key=s.stages.index, reverse=True):

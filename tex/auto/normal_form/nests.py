@@ -6,25 +6,26 @@ from collections import Counter
 
 from tex.auto.facts.shapes import Shapes
 from tex.ir.expr import Load
+from tex.schedule.graph import cell_operations
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.steps.rewrites import has_loop_steps, statement_of
 from tex.tensor.operations import ComputeOp
-from tex.tensor.recurrence import RecurrenceOp
 from tex.transforms.ranges import unmasked
 from tex.transforms.reductions import with_inner_terms
 
 
 def unnest_reductions(s: Schedule, shapes: Shapes) -> None:
     """Only where that repeats no work."""
-    cells = {op for each in s.stages if isinstance(each.op, RecurrenceOp) for op in each.op.cell}
+    cells = cell_operations(s)
     readers = Counter(tensor for stage in s.stages for tensor in s.inputs(stage))
     taken: set[Stage] = set()
     for stage in [each for each in reversed(s.stages) if each.op not in cells]:
         while stage not in taken and (inner := _inner_of(s, stage, shapes)):
-            is_alone = inner.op not in cells and readers[inner.tensors[0]] == 1
+            if inner.op in cells or readers[inner.tensors[0]] > 1:
+                break
             own, theirs = (statement_of(s, each, shapes.analyzer) for each in (stage, inner))
-            if not is_alone or not with_inner_terms(own, theirs, inner.tensors[0]):
+            if not with_inner_terms(own, theirs, inner.tensors[0]):
                 break
             s.unnest(stage, inner)
             taken.add(inner)

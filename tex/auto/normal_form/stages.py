@@ -25,6 +25,7 @@ from tex.auto.normal_form.windows import WindowRules
 from tex.auto.planning.inlining import estimate_inlining
 from tex.ir.expr import Op, product
 from tex.ir.visit import post_order
+from tex.schedule.graph import cell_operations
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.steps.rewrites import (
@@ -34,7 +35,6 @@ from tex.schedule.steps.rewrites import (
     statement_of,
 )
 from tex.tensor.operations import ComputeOp, Reduction
-from tex.tensor.recurrence import RecurrenceOp
 from tex.tensor.tensor import Operation
 from tex.transforms import (
     reductions,
@@ -59,8 +59,7 @@ def inline_free_formulas(s: Schedule, shapes: Shapes) -> None:
 
 def normalise(s: Schedule, shapes: Shapes) -> None:
     """A stage that has been given a scope belongs to a kernel already, and is left as it is."""
-    # The cell of a `te.scan` cannot take further stages.
-    cells = {op for each in s.stages if isinstance(each.op, RecurrenceOp) for op in each.op.cell}
+    cells = cell_operations(s)
     rules = _AllRules(s, shapes, cells)
     stages = [each for each in s.stages if each.op not in cells and each.scope != "local"]
     for stage in stages:

@@ -8,13 +8,13 @@ from tex.auto.normal_form.rules import (
     terms_in,
 )
 from tex.ir.expr import Load
+from tex.schedule.graph import cell_operations, readers_of
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.steps.rewrites import (
     statement_of,
 )
 from tex.tensor.operations import ComputeOp, UpdateOp
-from tex.tensor.recurrence import RecurrenceOp
 from tex.transforms import (
     updates,
 )
@@ -23,7 +23,7 @@ from tex.transforms.statements import Statement
 
 def gather_updates(s: Schedule, shapes: Shapes) -> None:
     """An update that is really a reduction becomes one, before anything looks for reductions."""
-    cells = {op for each in s.stages if isinstance(each.op, RecurrenceOp) for op in each.op.cell}
+    cells = cell_operations(s)
     for stage in [each for each in s.stages if each.op not in cells]:
         if isinstance(op := stage.op, UpdateOp) and op.mode != "set":
             places = set(op.target.args)
@@ -37,7 +37,7 @@ def gather_updates(s: Schedule, shapes: Shapes) -> None:
 def _bypass_copy(s: Schedule, stage: Stage) -> None:
     """If it only copies a reduction, its readers then name that, as in any other spelling."""
     tensor = stage.tensors[0]
-    readers = [each for each in s.stages if tensor in s.inputs(each)]
+    readers = readers_of(s, tensor)
     are_plain = all(
         isinstance(each.op, ComputeOp) and tensor not in each.op.memory_taken_over
         for each in readers

@@ -6,8 +6,8 @@ from tex.auto.costs.counting import tensor_bytes
 from tex.auto.costs.machine import machine_for
 from tex.auto.facts.shapes import Shapes
 from tex.auto.planning.plans import Plan
+from tex.schedule.graph import readers_of
 from tex.schedule.schedule import Schedule
-from tex.schedule.stage import Stage
 from tex.tensor.operations import ComputeOp
 from tex.tensor.tensor import PlaceholderOp, Tensor
 
@@ -24,7 +24,7 @@ def transposed_inputs(s: Schedule, shapes: Shapes) -> list[Tensor]:
         tensor
         for tensor in inputs
         if shapes.target.has_threads and tensor not in changed and _is_transposed(tensor, shapes)
-        if all(isinstance(each.op, ComputeOp) for each in _readers(s, tensor))
+        if all(isinstance(each.op, ComputeOp) for each in readers_of(s, tensor))
     ]
 
 
@@ -34,10 +34,6 @@ def _is_transposed(tensor: Tensor, shapes: Shapes) -> bool:
     steps = [abs(n) for n, extent in zip(strides, tensor.extents) if shapes.value(extent) > 1]
     is_large = tensor_bytes(tensor, shapes) >= _SMALLEST_BYTES
     return is_large and 0 < min(steps) < steps[-1]
-
-
-def _readers(s: Schedule, tensor: Tensor) -> list[Stage]:
-    return [stage for stage in s.stages if tensor in s.inputs(stage)]
 
 
 def could_gain(plan: Plan, inputs: list[Tensor], shapes: Shapes) -> bool:
@@ -50,5 +46,5 @@ def could_gain(plan: Plan, inputs: list[Tensor], shapes: Shapes) -> bool:
 def copy_in_order(s: Schedule, inputs: list[Tensor]) -> None:
     """Their readers get row-major copies."""
     for tensor in inputs:
-        copy = s[s.cache_read(tensor, "global", _readers(s, tensor))]
+        copy = s[s.cache_read(tensor, "global", readers_of(s, tensor))]
         copy.storage_order(*copy.spatial_axes)

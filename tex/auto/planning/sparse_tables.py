@@ -4,12 +4,12 @@ from __future__ import annotations
 
 from tex.auto.facts.shapes import Shapes
 from tex.ir.visit import loads_in
+from tex.schedule.graph import cell_operations, readers_of
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.steps.duplicates import comparing_stage
 from tex.tensor.axis import loop_variables
 from tex.tensor.operations import ComputeOp, UpdateOp
-from tex.tensor.recurrence import RecurrenceOp
 
 _SMALLEST = 2**16
 # A table is sparse if it has so many times the entries that all its readers together need.
@@ -18,14 +18,14 @@ _SPARSE_RATIO = 4
 
 def share_out_sparse_tables(s: Schedule, shapes: Shapes) -> None:
     """Each reader gets its own copy, which it can compute where it needs an entry."""
-    cells = {op for each in s.stages if isinstance(each.op, RecurrenceOp) for op in each.op.cell}
+    cells = cell_operations(s)
     ragged = (each for each in s.stages if any(a.depends_on_data for a in each.root_axes))
     tables = {s[tensor] for each in ragged for tensor in s.inputs(each)}
     for stage in reversed(list(s.stages)):
         op = stage.op
         if stage not in tables or not isinstance(op, ComputeOp) or isinstance(op, UpdateOp):
             continue
-        readers = [e for e in s.stages if not e.inlined and stage.tensors[0] in s.inputs(e)]
+        readers = [each for each in readers_of(s, stage.tensors[0]) if not each.inlined]
         if cells & {each.op for each in (stage, *readers)} or not _is_sparse(
             s, stage, readers, shapes
         ):

@@ -3,6 +3,7 @@
 from __future__ import annotations
 
 from tex.auto.facts.shapes import Shapes
+from tex.schedule.graph import readers_of
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.steps.folded_loops import body_of, loop_as_stages
@@ -23,7 +24,7 @@ def prepare_sequences(s: Schedule, shapes: Shapes) -> None:
         if (ranking := ranking_of(stage, s.definition(stage))) and not ranking.is_direct:
             s.cache_sorted(stage)
         elif any(axis.kind == "scan" for axis in stage.spatial_axes) and not stage.is_output:
-            readers = [each for each in s.stages if stage.tensors[0] in s.inputs(each)]
+            readers = readers_of(s, stage.tensors[0])
             of_one_row = [each for each in readers if only_row_read(s, stage, each) is not None]
             # With more readers of other rows it is stored, and its rows cost nothing.
             for reader in of_one_row if len(readers) - len(of_one_row) <= 1 else ():

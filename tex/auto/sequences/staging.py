@@ -14,6 +14,7 @@ from tex.auto.sequences.chains import Link
 from tex.auto.strategies.steps import arrange, fused, on_threads, vectorized
 from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import Buffer, Expr, Load
+from tex.schedule.graph import readers_of
 from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis
 
@@ -89,5 +90,5 @@ def stage_inputs(
 def _readers(flow: Dataflow, stages: Sequence[Stage], tensor: Buffer) -> list[Stage]:
     """Those of `stages` that read it, or the inlined formulas through which only they do."""
     s, own = flow.schedule, {flow.nodes.get(stage) for stage in stages}
-    readers = [each for each in s.stages if tensor in s.inputs(each)]
+    readers = readers_of(s, tensor)
     return [r for r in readers if r in stages or (r.inlined and flow.users_of(r) <= own)]

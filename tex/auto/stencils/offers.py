@@ -33,6 +33,7 @@ from tex.auto.stencils.tilings import (
     rolled_down,
 )
 from tex.auto.stencils.work import work_of_stencil
+from tex.schedule.graph import readers_of
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.schedule.steps.rewrites import clamped_reads_of
@@ -102,7 +103,7 @@ def _read_directly(s: Schedule, stage: Stage) -> None:
     for between in [each for each in s.stages if each.inlined]:
         if stage.tensors[0] in s.inputs(between):
             for tensor in between.tensors:
-                if readers := [each for each in s.stages if tensor in s.inputs(each)]:
+                if readers := readers_of(s, tensor):
                     s.inline_into(tensor, readers)
 
 

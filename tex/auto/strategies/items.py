@@ -34,6 +34,7 @@ from tex.auto.strategies.steps import (
 )
 from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import Buffer, product
+from tex.schedule.graph import readers_of
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.target import VECTOR_BYTES, WARP_SIZE
@@ -226,7 +227,7 @@ def _through_shared(
     order = [copy.spatial_axes.index(axis) for axis in member.rows]
     if copy.recomputed:
         # Its readers get the formula for good, so that a stage can come before this one.
-        s.inline_into(copy, [each for each in s.stages if copy.tensors[0] in s.inputs(each)])
+        s.inline_into(copy, readers_of(s, copy.tensors[0]))
         copy.compute_root()
     computing = written_to(s, copy, "shared", rounded=True)
     _, thread = on_threads(computing, computing.spatial_axes[count - 1], share.threads)

@@ -1,7 +1,7 @@
 """Products that hold a band of a table by its diagonals, as `S[i, w]` for the key `i - w`.
 
 Tiles can be cut only from the whole table, which is far larger. So a program is planned in both
-forms, and the whole table is taken only if it turns out to be streamed.
+forms, and the cheaper plan is taken.
 """
 
 from __future__ import annotations

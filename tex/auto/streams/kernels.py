@@ -23,6 +23,7 @@ from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import Const, Expr, Op, conjuncts
 from tex.ir.tile_operators import MOST_MAP_DIMENSIONS
 from tex.ir.visit import post_order
+from tex.schedule.graph import readers_of
 from tex.schedule.inlining import written_out
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
@@ -126,7 +127,7 @@ def _stored(flow: Dataflow, stream: Stream, found: dict[Node, Roles]) -> dict[St
     for node, roles in reversed(found.items()):
         if later := [each for each in node.consumers if each in found]:
             (tensor,) = node.stage.tensors
-            readers = [each for each in s.stages if tensor in s.inputs(each)]
+            readers = readers_of(s, tensor)
             # A stage that has been given a later formula now reads what that reads.
             wanted = {*flow.readers_within(tensor, later), *given}
             own = [each for each in s.stages if each in wanted and tensor in s.inputs(each)]

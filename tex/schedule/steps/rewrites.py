@@ -18,6 +18,7 @@ from tex.tensor.loops import Counter, LoopOp
 from tex.tensor.numbers.values import Operand, as_expr
 from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.subscripts import in_range
+from tex.tensor.tensor import Tensor
 from tex.transforms import (
     masks,
     moments,
@@ -292,15 +293,8 @@ class RewriteSteps(StageGraph):
         S[i] = cumsum[i](X[i]);  Y[i] = exp(S[i])   ->   Y[i] = exp(cumsum[i](X[i])), in one stage
         """
         source = self[scan]
-
-        def absorbed(statement: Statement) -> Rewritten | None:
-            if not isinstance(source.op, ComputeOp):
-                return None
-            theirs = statement_of(self, source, statement.analyzer)
-            return scans.absorbed(statement, theirs, source.tensors[0])
-
         reason = f"it is no formula that reads a scan {source.name} at just its own place"
-        self._rewrite("absorb", tensor, absorbed, reason)
+        self._rewrite("absorb", tensor, self._reading(source, scans.absorbed), reason)
 
     @primitive
     def unnest(self, tensor: StageKey, inner: StageKey) -> None:
@@ -309,15 +303,8 @@ class RewriteSteps(StageGraph):
         Y = sum[a](sum[b](X[a, b]))   ->   Y = sum[a, b](X[a, b])
         """
         source = self[inner]
-
-        def unnested(statement: Statement) -> Rewritten | None:
-            if not isinstance(source.op, ComputeOp):
-                return None
-            theirs = statement_of(self, source, statement.analyzer)
-            return reductions.with_inner_terms(statement, theirs, source.tensors[0])
-
         reason = f"its terms are not the unrounded results of a like reduction {source.name}"
-        self._rewrite("unnest", tensor, unnested, reason)
+        self._rewrite("unnest", tensor, self._reading(source, reductions.with_inner_terms), reason)
 
     @primitive
     def partition(self, tensor: StageKey) -> None:
@@ -343,6 +330,19 @@ class RewriteSteps(StageGraph):
         )
         stage.definition = definition
 
+    def _reading(
+        self, source: Stage, rule: Callable[[Statement, Statement, Tensor], Rewritten | None]
+    ) -> Callable[[Statement], Rewritten | None]:
+        """The rule for a reader of `source`, which it gets as a statement and as a tensor."""
+
+        def for_reader(statement: Statement) -> Rewritten | None:
+            if not isinstance(source.op, ComputeOp):
+                return None
+            theirs = statement_of(self, source, statement.analyzer)
+            return rule(statement, theirs, source.tensors[0])
+
+        return for_reader
+
     def _checked_base(self, step: str, tensor: StageKey, axis: Axis, factor: object) -> Expr:
         self[tensor].leaf_position(step, axis)
         base = as_expr(factor) if isinstance(factor, Operand) else None
@@ -366,9 +366,7 @@ class RewriteSteps(StageGraph):
         stage = self[key]
         if (ops := rule(self._rewritable(step, stage))) is None:
             raise stage.refusal(step, reason)
-        for op in ops[:-1]:
-            self._insert(op, self.stages.index(stage))
-        self._redefine(stage, ops[-1])
+        self._replace(stage, ops)
 
 
 def clamped_reads_of(

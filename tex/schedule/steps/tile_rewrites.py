@@ -347,9 +347,7 @@ class TileRewriteSteps(RewriteSteps):
 
     def _replace_all(self, stages: Iterable[Stage], forms: Sequence[Rewritten]) -> None:
         for stage, ops in zip(stages, forms, strict=True):
-            for op in ops[:-1]:
-                self._insert(op, self.stages.index(stage))
-            self._redefine(stage, ops[-1])
+            self._replace(stage, ops)
 
     @contextmanager
     def _refusing(self, step: str) -> Iterator[None]:
