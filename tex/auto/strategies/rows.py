@@ -34,13 +34,10 @@ from tex.auto.strategies.steps import (
     vectorized,
     widest_lanes,
 )
-from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import product
-from tex.ir.tile_operators import TILE_OPERATORS
 from tex.schedule.stage import Stage
-from tex.target import PORTABLE_CLUSTER_BLOCKS, VECTOR_BYTES, WARP_SIZE
+from tex.target import PORTABLE_CLUSTER_BLOCKS, WARP_SIZE
 from tex.tensor.axis import Axis
-from tex.tensor.tensor import Tensor
 
 # Elements of a row for each thread: what runs best, and what its registers can hold.
 _BEST_SHARE, _LARGEST_SHARE = 16, 32
@@ -244,17 +241,9 @@ def _schedule(group: Group, flow: Dataflow) -> Stage:
         site = next(axis for axis in leader.leaves if axis.kind == "reduce")
         for member in along:
             member.stage.compute_at(leader, site)
-    inputs = [flow.schedule.inputs(copy)[0] for copy, _, _ in copies]
-    depth = _depth(group, spread, inputs, shapes) if persistent and spread.rows == 1 else 0
     for copy, _, inner in copies:
         copy.compute_at(leader, site)
-        if depth:
-            copy.set_scope("shared")
-            copy.copy_with("cp.async")
-        else:
-            _spread(copy, inner, spread)
-    if depth:
-        leader.pipeline(site, depth)
+        _spread(copy, inner, spread)
     if persistent:
         for sums in partials:
             sums.compute_with(leader, site)
@@ -376,21 +365,6 @@ def _spread(stage: Stage, inner: list[Axis], spread: _Spread) -> list[Axis]:
     if spread.blocks > 1:
         return [over_cluster(stage, rest, spread.blocks, spread.steps, spread.is_exact)[1], *lane]
     return [*unrolled(stage, rest, spread.steps)[1], *lane]
-
-
-def _depth(group: Group, spread: _Spread, inputs: list[Tensor], shapes: Shapes) -> int:
-    """How many rows a block that stays has in shared memory; 0 if it loads them to registers."""
-    sizes = [size_in_bytes(tensor.dtype) for tensor in inputs]
-    row = sum(sizes) * spread.steps * spread.threads * spread.lanes
-    has_copies = spread.lanes * min(sizes, default=0) == VECTOR_BYTES and all(
-        shapes.known_strides(each) == (shapes.count(group.seed.inner), 1)
-        and shapes.alignment(each) % VECTOR_BYTES == 0
-        and list(group.accesses[each]) == [tuple(axis.index for axis in group.frame)]
-        for each in inputs
-    )
-    has_copies &= TILE_OPERATORS["copy_async"].runs_on(shapes.target)
-    fits = 2 * row * spread.blocks_each <= shapes.limits.shared_bytes * 3 // 4
-    return knob(group.seed.stage, "depth", 2 * (has_copies and fits), (0, 2, 3, 4), shapes)
 
 
 def _sum_in_each_block(member: Member, flow: Dataflow, teams: int, spread: _Spread) -> Stage:
