@@ -171,3 +171,20 @@ def test_the_digits_of_an_axis_that_runs_backwards(body):
     s["Y"].split(s["Y"].op.axis[1], factor=4)
     x = normal(3, 4)
     np.testing.assert_allclose(tex.build(s, target="cpu")(x), tex.reference(fn, x), 1e-5, 1e-5)
+
+
+@pytest.mark.parametrize("update", ["X[i] += D[i]", "old[i] = X[i] * 2; X[i] = old[i] + D[i]"])
+def test_threads_that_only_help_to_copy_do_not_race_with_an_update_in_place(update):
+    fn, s = scheduled(f"def f(mut X: f32[8], D: f32[8]) -> Y {{ {update}; Y[i] = X[i] % 5 }}")
+    copy = s[s.cache_read("D", "shared", ["X.update0"])]
+    reader = s["X.update0" if "old" in update else "Y"]
+    outer, inner = reader.split(reader.op.axis[0], factor=4)
+    s["old" if "old" in update else "X.update0"].compute_at(reader, inner)
+    copy.compute_at(reader, outer)
+    copy.bind(copy.op.axis[0], te.thread_axis("threadIdx.x"))
+    if "old" in update:
+        s["Y"].bind(s["Y"].op.axis[0], te.thread_axis("threadIdx.x"))
+    found, expected = normal(8), normal(8)
+    result = tex.build(s, target="sim")(found, normal(8, seed=1))
+    np.testing.assert_array_equal(result, tex.reference(fn, expected, normal(8, seed=1)))
+    np.testing.assert_array_equal(found, expected)

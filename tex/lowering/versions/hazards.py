@@ -30,8 +30,20 @@ def runs_in_place(
     if definition.reduction is not None:
         return False
     stages = [member.nest.stage for member in members]
-    return _only_feeds_own_element(old, stage, stages, definitions) or all(
-        _precedes_the_store(read, writer, root) for read in reads
+    if _only_feeds_own_element(old, stage, stages, definitions):
+        return not _is_repeated_by_threads(members, old)
+    return all(_precedes_the_store(read, writer, root) for read in reads)
+
+
+def _is_repeated_by_threads(members: list[Placed], old: Tensor) -> bool:
+    """Whether several threads read an element into their registers, while one of them stores it."""
+    launched = {var for member in members for var in member.nest.threads}
+    return any(
+        member.nest.stage.site is not None
+        and member.storage.scope == "local"
+        and not launched.issubset(member.nest.threads)
+        and any(read.load.buffer is old for read in member.nest.reads)
+        for member in members
     )
 
 
