@@ -37,6 +37,9 @@ _MOST_LANES, _MOST_CHANNELS = 40, 4096
 # A smaller problem needs all the threads that it can get.
 _FEWEST_IN_PIXELS = 2**16
 _PLACE_INSTRUCTIONS = 5
+# A thread's pixels take several loads of one sector. With more bytes than this to each thread, the
+# near cache has lost the sector before its second half is read.
+_MOST_BYTES_IN_PIXELS = 192
 
 
 @dataclass(frozen=True)
@@ -122,6 +125,13 @@ def _work(group: Group, shapes: Shapes) -> Work:
     work = work_of(sweeps, shapes)
     finding = points / share.lanes * _PLACE_INSTRUCTIONS * len(group.frame)
     blocks = -(-points // (share.lanes * share.steps * THREADS))
+    is_plain = all(each.pure for load in group.seed.node.loads for each in load.args)
+    if (
+        is_plain
+        and share.channels > 1
+        and work.memory_bytes > _MOST_BYTES_IN_PIXELS * blocks * THREADS
+    ):
+        work = replace(work, memory_bytes=2 * work.memory_bytes)
     return replace(work, instructions=work.instructions + finding, blocks=blocks)
 
 
