@@ -142,6 +142,31 @@ def _loop(w: Writer, x: Tensor) -> None:
     _copy(w, states[0])
 
 
+def _collecting_loop(w: Writer, x: Tensor) -> None:
+    """Its counter goes along a dimension, and it keeps a row of each iteration or adds them up."""
+    if (place := _some_place(w, x)) is None or len(x.dims) < 2:
+        return _loop(w, x)
+    rng, t, n, at = w.rng, f"t{len(w.lines)}", x.dims[place].text, x.indices
+    dims, item = [*x.dims[:place], *x.dims[place + 1 :]], [*at[:place], *at[place + 1 :]]
+    first = digit(w, x, [*at[:place], "0", *at[place:-1]])
+    carried = [w.define(dims, first, 11) for _ in range(rng.choice((1, 1, 2)))]
+    rows, most = _copy(w, x, 11), 11 + 5 * x.dims[place].value
+    total = w.define(dims, rng.choice((first, f"{w.dtype}(0)")), most)
+    skipped, sign = rng.choice((0, 0, 1)), rng.choice("++-")
+    row = f"{t} + {skipped}" if sign == "+" else f"{n} - 1 - {skipped} - {t}"
+    here = replaced(at, place, row)
+    back = replaced(at, place, f"{row} {'-' if sign == '+' else '+'} {rng.choice((1, 2))}")
+    earlier = f"({rows.at(back)} if 0 <= {back[place]} < {n} else 1)"
+    term, own = digit(w, x, here), [each.at(item) for each in carried]
+    statements = [f"{mine} = ({rng.choice(own)} + 2 * {mine} + {term}) % 7" for mine in own]
+    value = rng.choice((*own, term, f"({earlier} + {term}) % 7", f"({earlier} * {own[0]}) % 5"))
+    statements += [f"{rows.at(here)} {rng.choice(('=', '=', 'max='))} {value}"]
+    statements += [f"{total.at(item)} {rng.choice(('+=', '-=', 'min='))} {term}"]
+    statements = rng.sample(statements, rng.randint(1, len(statements)))
+    w.lines += [f"for {t} < {n} - {skipped} {{", *statements, "}"]
+    _copy(w, rng.choice((rows, rows, total, carried[0])))
+
+
 def _random(w: Writer, x: Tensor) -> None:
     draw = f"uniform({w.rng.randrange(2**40)}, {', '.join(x.indices)})"
     w.define(x.dims, f"{digit(w, x, x.indices)} if {draw} < 0.7 else {w.dtype}(i32({draw} * 8))", 8)
@@ -170,6 +195,7 @@ _LANGUAGE: dict[Callable[[Writer, Tensor], None], int] = {
     _rank: 4,
     _updates: 4,
     _loop: 5,
+    _collecting_loop: 4,
     _random: 1,
     _table: 1,
     _calls: 1,
@@ -183,6 +209,10 @@ def take_defining_steps(s: Schedule, rng: Random, on_gpu: bool) -> None:
             continue
         with suppress(ScheduleError):
             if isinstance(stage.op, LoopOp):
+                with suppress(ScheduleError):
+                    if rng.random() < 0.6:
+                        s.expand_loop(stage)
+                        continue
                 s.fold_loop(stage)
             elif not isinstance(stage.op, ComputeOp) or stage.op.reduction is None:
                 continue

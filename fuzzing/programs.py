@@ -323,9 +323,12 @@ def _ragged(w: Writer, x: Tensor) -> None:
         span = f"{starts.at([i])} <= k < {starts.at([f'{i} + 1'])}"
     else:
         window = f"max({i} - 1, 0) <= k < min({i} + 2, {dim.text})"
-        span = w.rng.choice((f"k <= {i}", f"k < {i}", f"{i} <= k < {dim.text}", window))
+        other = w.rng.choice([each for each in x.indices if each != i] or ["1"])
+        firsts = "", "", f"{other} < ", f"{i} // 4 * 4 <= "
+        spans = (f"k < {i}", f"{i} {w.rng.choice(('<', '<='))} k < {dim.text}", window)
+        span = w.rng.choice((*spans, *(f"{first}k <= {i}" for first in firsts)))
     term, most = w.read(x, replaced(x.indices, place, "k"), dim.value + 1)
-    w.define(dims, w.fold([span], term, True), most * dim.value + 9)
+    w.define(dims, w.fold([span], term, span != f"k <= {i}"), most * dim.value + 9)
 
 
 def _matmul(w: Writer, x: Tensor) -> None:

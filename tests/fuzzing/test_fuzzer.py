@@ -20,7 +20,7 @@ from tex.ir.stmt import If
 from tex.ir.visit import map_statements
 from tex.lowering import pipeline
 
-SEQUENCE_STEPS = ["cache_row", "cache_sorted", "compose_steps", "fold_loop", "sort"]
+SEQUENCE_STEPS = ["cache_row", "cache_sorted", "compose_steps", "expand_loop", "fold_loop", "sort"]
 TILE_STEPS = ["overlap_products", "skip_empty", "take_turns"]
 
 

@@ -15,6 +15,17 @@ CASES = {
     "prefixes": ("to_scan", X, "Y[i, j < N] = sum[k <= j](X[i, k])"),
     "earlier ones": ("to_scan", X, "Y[i, j < N] = max[k < j](X[i, k], init=-1)"),
     "later ones": ("to_scan", X, "Y[i, j < N] = sum[j < k < N](X[i, k])"),
+    "from a start": ("to_scan", X, "Y[i, j < N] = sum[2 <= k <= j](X[i, k] - X[i, k - 2])"),
+    "all segments": (
+        "to_scan",
+        X,
+        "Y[i, a < N, b < N] = sum[b < k <= a](X[i, k]) if b <= a else 7",
+    ),
+    "positions": ("to_scan", X, "Y[i, j < N] = argmax[k <= j](X[i, k])"),
+    "later positions": ("to_scan", X, "Y[i, j < N] = argmin[j <= k < N](X[i, k])"),
+    "any before": ("to_scan", X, "Y[i, j < N] = any[k < j](X[i, k] > 7)"),
+    "a guarded row": ("to_scan", X, "Y[i < M, j < N] = sum[k <= j](X[i - 1, k]) if i > 0 else 0"),
+    "growing windows": ("to_scan", X, "Y[i, a < N - 8, w < 9] = min[a <= k <= a + w](X[i, k])"),
     "masked suffixes": ("to_scan", X, "Y[i, j < N] = sum[k](X[i, k] if k >= j else 0)"),
     "product by update": ("to_gather", AB, "Y[i < M, j < N] = 1.0; Y[i, j] += A[i, k] * B[k, j]"),
     "strided update": (

@@ -8,6 +8,7 @@ from typing import NamedTuple
 
 from tex.auto.contractions.kernels import offer_contractions
 from tex.auto.contractions.preparation import expose_products, normalize_products, regroup_products
+from tex.auto.costs.counting import tensor_bytes
 from tex.auto.cpu.nested import offer_nested_on_cores
 from tex.auto.cpu.pieces import offer_split_scans, offer_updates
 from tex.auto.cpu.tiles import offer_tiles
@@ -23,7 +24,7 @@ from tex.auto.planning.planner import apply_cheapest_plan
 from tex.auto.planning.plans import Plan, Review
 from tex.auto.planning.sparse_tables import share_out_sparse_tables
 from tex.auto.sequences.cells import offer_cells
-from tex.auto.sequences.preparing import prepare_sequences
+from tex.auto.sequences.preparing import collecting_loops, expand_loops, prepare_sequences
 from tex.auto.sequences.ragged import offer_ragged_updates
 from tex.auto.sequences.recurrences import offer_recurrences
 from tex.auto.sequences.sorts import offer_sorts
@@ -50,6 +51,7 @@ from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
 from tex.target import Target
 from tex.tensor.program import Program
+from tex.tensor.tensor import Tensor
 
 # Where two candidates cost the same, that of the earlier strategy is taken.
 GPU_STRATEGIES: tuple[Strategy, ...] = (
@@ -121,13 +123,24 @@ def _planned(program: Program, target: Target, example: Example, source: object)
     s = _without_steps(program, source)
     shapes = Shapes(s, example, target)
     inputs, bands = transposed_inputs(s, shapes), bands_in(s, shapes)
+    loops = collecting_loops(s, shapes)
     best = _Planned(s, shapes, plan_kernels(s, shapes))
+    if loops:
+        best = _faster_in_like_memory(best, after(expand_loops), program)
     if inputs and could_gain(plan := best.plan(), inputs, shapes):
         copied = after(lambda s, _: copy_in_order(s, inputs))
         best = copied if copied.plan().seconds < WORTH_A_COPY * plan.seconds else best
     if bands:
         best = min(best, after(skew_bands), key=lambda each: each.plan().seconds)
     return best
+
+
+def _faster_in_like_memory(written: _Planned, other: _Planned, program: Program) -> _Planned:
+    """The other can store no more than a second version of what the program has anyway."""
+    arrays = (each for each in program.signature.parameters if isinstance(each, Tensor))
+    old, new = written.plan(), other.plan()
+    room = 2 * (old.workspace_bytes + sum(tensor_bytes(each, written.shapes) for each in arrays))
+    return other if new.seconds < old.seconds and new.workspace_bytes <= room else written
 
 
 def _without_steps(program: Program, source: object) -> Schedule:

@@ -32,6 +32,7 @@ _INTRINSICS = {
 }
 _PRODUCTS = {"float32": "__fmul_rn", "float64": "__dmul_rn"}
 _VECTOR_TYPES = {2: "unsigned short", 4: "unsigned", 8: "uint2", 16: "uint4"}
+_MOST_RESIDENT_BLOCKS = 32
 _DYNAMIC_SHARED = "extern __shared__ __align__(1024) unsigned char tex_shared[];"
 # Orders only shared memory, and so does not wait for stores to global memory.
 _SHARED_CLUSTER_SYNC = """\
@@ -126,9 +127,11 @@ class _CudaEmitter(Emitter):
         # The compiler does not see how many rings fit in shared memory.
         is_full = 2 * (constant_of(launch.shared_bytes) or 0) > self._most_shared_bytes
         if is_full:
-            return int("mma" in calls)
-        has_one_consumer = launch.block[:2] == (Const(WARPGROUP_SIZE), Const(2))
-        return 2 * (has_one_consumer and {"wgmma_rs", "tma_load"} <= calls)
+            return int("mma" in calls or launch.resident_blocks > 0)
+        if any(name.startswith("wgmma") for name in calls):
+            has_one_consumer = launch.block[:2] == (Const(WARPGROUP_SIZE), Const(2))
+            return 2 * (has_one_consumer and {"wgmma_rs", "tma_load"} <= calls)
+        return min(launch.resident_blocks, _MOST_RESIDENT_BLOCKS)
 
     def parameter_type(self, launch: Launch, parameter: Var | Buffer) -> str:
         if parameter.dtype != TENSOR_MAP:

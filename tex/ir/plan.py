@@ -22,6 +22,7 @@ FIRST_FAULT = Var("first_fault")
 OUT_OF_MEMORY = -1
 # The attribute whose value is C or CUDA text to compile with the kernels.
 IMPORT_KEY = "pragma_import_c"
+RESIDENT_BLOCKS_KEY = "pragma_resident_blocks"
 # The pointer in such text through which `tir.call_packed` reaches Python.
 CALLBACK_SYMBOL = "tex_callback"
 
@@ -66,6 +67,7 @@ class Launch:
     for a `fastdiv`, and `record_fault(word, number)` for a `fault`. `shared_offsets` places
     buffers in the `shared_bytes` of dynamic shared memory; other shared buffers are static.
     `tensor_maps` stand for the lets of `tensor_map`, and their buffers are among `buffers`.
+    Unless it is 0, the compiler divides a multiprocessor's registers among `resident_blocks`.
     """
 
     stage: str
@@ -80,6 +82,7 @@ class Launch:
     shared_offsets: Mapping[Buffer, Expr] = field(default_factory=dict)
     cluster: tuple[int, ...] = (1, 1, 1)
     tensor_maps: tuple[TensorMap, ...] = ()
+    resident_blocks: int = 0
 
     @property
     def parameters(self) -> tuple[Buffer | Var, ...]:

@@ -132,7 +132,7 @@ class StageGraph:
         """The tensor itself, or the first result of a stage."""
         stage = self[key]
         if isinstance(key, Tensor):
-            return stage.tensors[key.value_index]
+            return key if key in stage.tensors else stage.tensors[key.value_index]
         return (
             self._tensors.get(key, stage.tensors[0]) if isinstance(key, str) else stage.tensors[0]
         )

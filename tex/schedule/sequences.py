@@ -3,13 +3,15 @@
 from __future__ import annotations
 
 from collections.abc import Sequence
+from functools import partial
 
 from tex.errors import ScheduleError
-from tex.ir.expr import FALSE, Expr, Load
+from tex.ir.expr import FALSE, ZERO, Expr, Load
 from tex.ir.visit import replace_loads
-from tex.schedule.graph import StageGraph, StageKey
+from tex.schedule.graph import StageGraph, StageKey, readers_of
 from tex.schedule.stage import Stage
 from tex.schedule.state import Sort
+from tex.schedule.steps.expanded_loops import expanded
 from tex.schedule.steps.folded_loops import body_of, loop_as_stages
 from tex.schedule.steps.recurrences import composed, one_row, only_row_read
 from tex.schedule.steps.sorts import (
@@ -142,6 +144,58 @@ class SequenceSteps(StageGraph):
         for inner in body_of(self, stage.op):
             self._remove(inner)
         self._replace(stage, ops)
+
+    @primitive
+    def expand_loop(self, loop: StageKey) -> None:
+        """Gives the stages of a `for` loop an axis in place of the counter, and leaves it empty.
+
+        for t < n { h[i] = f(h[i], X[i, t]);  Y[i, t] = h[i] }
+        ->   H[i, t] = f(H[i, t - 1] if t > 0 else h[i], X[i, t]);  Y[i, t] = H[i, t]
+        """
+        stage = self[loop]
+        if (expansion := expanded(self, stage, self._with_assumptions())) is None:
+            reason = "it is no outermost loop in which an element needs only its own earlier values"
+            raise stage.refusal("expand_loop", reason)
+        op, position = stage.op, self.stages.index(stage)
+        assert isinstance(op, LoopOp)
+        body = body_of(self, op)
+        added = [self._insert(new, position + n) for n, new in enumerate(expansion.ops)]
+        kept = [n for n, tensor in enumerate(stage.tensors) if self._is_needed_as_such(tensor)]
+        for n, (old, new) in enumerate(zip(stage.tensors, expansion.results, strict=True)):
+            if n not in kept:
+                self._redirect_all(old, new)
+        # A tensor cannot leave its stage, so a loop of no iterations hands these results on.
+        init, states, results = (
+            [each[n] for n in kept] for each in (expansion.results, op.states, stage.tensors)
+        )
+        for each in (*body, *([] if kept else [stage])):
+            if each.tensors[0] not in states:
+                self._remove(each)
+        if kept:
+            stage.redefine(LoopOp(op.name, op.counter, ZERO, init, states, states, op.span))
+            stage.tensors, self._by_op[stage.op] = tuple(results), stage
+        for each in reversed([*dict.fromkeys(self[tensor] for tensor in op.init), *added]):
+            is_unread = not any(readers_of(self, tensor) for tensor in each.tensors)
+            if is_unread and not each.is_output and type(each.op) is ComputeOp:
+                self._remove(each)
+
+    def _is_needed_as_such(self, tensor: Tensor) -> bool:
+        """Whether it is a result of the program, or has a reader that is no plain statement."""
+        is_result = tensor in self.program.outputs if self.program else self[tensor].is_output
+        return is_result or any(
+            type(each.op) is not ComputeOp
+            for each in self.stages
+            if tensor in (*self.inputs(each), *each.op.memory_taken_over)
+        )
+
+    def _redirect_all(self, old: Tensor, new: Tensor) -> None:
+        def redirected(load: Load) -> Expr:
+            return Load(new, load.args) if load.buffer is old else load
+
+        for reader in readers_of(self, old):
+            reader.definition = self.definition(reader).mapped(
+                partial(replace_loads, rule=redirected)
+            )
 
     def _untouched(self, step: str, key: StageKey) -> Stage:
         stage = self[key]

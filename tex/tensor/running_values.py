@@ -14,7 +14,7 @@ from tex.tensor.axis import Axis
 from tex.tensor.operations import ComputeOp, Reducer, Reduction
 from tex.tensor.recurrence import RecurrenceOp
 
-_MOST_KEPT_ROWS = 16
+MOST_KEPT_ROWS = 16
 
 
 @dataclass(frozen=True, eq=False)
@@ -45,7 +45,7 @@ def as_scan(op: RecurrenceOp, formula: Expr) -> ComputeOp | None:
     for load in (load for load in loads_in([formula]) if load.buffer is state):
         steps = [_distance(subscript, axis) for subscript, axis in zip(load.args, update.axis)]
         lag = abs(steps.pop(dim) or 0)
-        if not 0 < lag <= _MOST_KEPT_ROWS or any(step != 0 for step in steps):
+        if not 0 < lag <= MOST_KEPT_ROWS or any(step != 0 for step in steps):
             return None
         lags[load] = lag
     kept = dtypes.computed_in(state.dtype)

@@ -1,4 +1,4 @@
-"""Reductions that are really something cheaper: a formula, a scan, or part of another one."""
+"""Reductions that are really something cheaper: a formula, or part of another one."""
 
 from __future__ import annotations
 
@@ -9,7 +9,7 @@ from dataclasses import replace
 from functools import cache
 
 from tex.ir.dtypes import INDEX, NARROW_FLOATS
-from tex.ir.expr import TRUE, ZERO, Expr, Load, Op, Var, all_of, apply, cast, constant_of, select
+from tex.ir.expr import TRUE, Expr, Load, Op, Var, all_of, cast, constant_of, select
 from tex.ir.visit import substitute
 from tex.tensor.axis import Axis, LoopVar, loop_variables
 from tex.tensor.numbers.powers import with_cheap_powers
@@ -19,7 +19,7 @@ from tex.transforms.ranges import unmasked
 from tex.transforms.statements import Rewritten, Statement, is_box, is_builtin
 
 MOST_UNROLLED_TERMS = 64
-_SCANNED = ("sum", "prod", "max", "min")
+_NESTED = ("sum", "prod", "max", "min")
 
 
 def unrolled(statement: Statement) -> Rewritten | None:
@@ -46,43 +46,12 @@ def unrolled(statement: Statement) -> Rewritten | None:
     return [statement.finished_from(totals)]
 
 
-def as_scan(statement: Statement) -> Rewritten | None:
-    """For a range that grows by one term from each element to the next, or to the one before."""
-    reduction, analyzer = statement.reduction, statement.inside
-    if not reduction or not is_builtin(reduction, *_SCANNED) or len(reduction.axes) != 1:
-        return None
-    (folded,), (term,) = reduction.axes, reduction.sources
-    moving = loop_variables(folded.start) | loop_variables(folded.extent)
-    along = next((axis for axis in statement.axes if {axis.index} == moving), None)
-    if along is None or along.index in term.variables or reduction.condition is not TRUE:
-        return None
-    end, (identity,) = folded.start + folded.extent, reduction.reducer.identity
-    for reverse, skipped in itertools.product((False, True), (0, 1)):
-        first, last = (
-            (along.index + skipped, along.extent) if reverse else (ZERO, along.index + 1 - skipped)
-        )
-        if not (analyzer.equal(folded.start, first) and analyzer.equal(end, last)):
-            continue
-        length = statement.analyzer.simplify(apply("max", along.extent - skipped, 0))
-        axes = [Axis(a.index, length, "scan") if a is along else a for a in statement.axes]
-        source = substitute(term, {folded.index: along.index + (skipped if reverse else 0)})
-        scan = replace(reduction, axes=(), sources=(source,), init=None, reverse=reverse)
-        op, (total,) = statement.new_stage("scan", axes, reduction.results, scan)
-        if skipped:
-            at = along.index if reverse else along.index - 1
-            has_terms = at < length if reverse else at >= 0
-            total = select(has_terms, substitute(total, {along.index: at}), identity)
-        totals = reduction.reducer.combine(reduction.init, [total]) if reduction.init else [total]
-        return [op, statement.finished_from(totals)]
-    return None
-
-
 def with_inner_terms(statement: Statement, inner: Statement, tensor: Tensor) -> Rewritten | None:
     """A reduction whose terms are the results of `inner`, in `tensor`, takes that one's terms."""
     own, theirs = statement.reduction, inner.reduction
     if own is None or theirs is None or not (is_box(statement) and is_box(inner)):
         return None
-    if not is_builtin(own, *_SCANNED) or not is_builtin(theirs, own.reducer.name) or theirs.init:
+    if not is_builtin(own, *_NESTED) or not is_builtin(theirs, own.reducer.name) or theirs.init:
         return None
     own = unmasked(own)
     (term,), (result,), (finish,) = own.sources, theirs.results, inner.definition.formulas

@@ -16,12 +16,13 @@ from tex.transforms.statements import Rewritten, Statement, is_builtin
 
 
 def absorbed(statement: Statement, scan: Statement, tensor: Tensor) -> Rewritten | None:
-    """A formula that reads `tensor`, the result of `scan`, at its own place becomes that scan."""
+    """A formula that reads `scan`, the source of `tensor`, at its own place becomes that scan."""
     definition, reduction = statement.definition, scan.definition.reduction
     if definition.reduction or definition.scatter or not _is_plain_scan(scan):
         return None
-    own = Load(tensor, [axis.index for axis in statement.axes])
-    if [load for load in loads_in(definition.formulas) if load.buffer is tensor] != [own]:
+    own = [Load(each, [axis.index for axis in statement.axes]) for each in tensor.op.outputs]
+    reads = {load for load in loads_in(definition.formulas) if load.buffer in tensor.op.outputs}
+    if not reads or not reads.issubset(own):
         return None
     pairs = list(zip(scan.axes, statement.axes, strict=True))
     if not all(statement.analyzer.equal(theirs.extent, axis.extent) for theirs, axis in pairs):
@@ -29,7 +30,7 @@ def absorbed(statement: Statement, scan: Statement, tensor: Tensor) -> Rewritten
     assert reduction is not None
     names: dict[Var, Expr] = {theirs.index: axis.index for theirs, axis in pairs}
     moved = scan.definition.mapped(lambda expr: substitute(expr, names))
-    values: dict[Expr, Expr] = {own: moved.formulas[0]}
+    values: dict[Expr, Expr] = dict(zip(own, moved.formulas, strict=True))
     formulas = [pinned(rewrite(each, lambda e: e, done=values)) for each in definition.formulas]
     axes = [Axis(axis.index, axis.extent, theirs.kind) for theirs, axis in pairs]
     return [ComputeOp(statement.op.name, axes, formulas, moved.reduction, statement.op.span)]
@@ -37,9 +38,7 @@ def absorbed(statement: Statement, scan: Statement, tensor: Tensor) -> Rewritten
 
 def _is_plain_scan(scan: Statement) -> bool:
     reduction = scan.definition.reduction
-    if reduction is None or scan.op.scanned_axis is None or len(scan.definition.formulas) > 1:
-        return False
-    return is_builtin(reduction, "sum", "prod", "max", "min")
+    return reduction is not None and scan.op.scanned_axis is not None and reduction.reducer.builtin
 
 
 def partitioned(

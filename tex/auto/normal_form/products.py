@@ -3,7 +3,6 @@
 from __future__ import annotations
 
 from collections.abc import Mapping
-from dataclasses import replace
 
 from tex.auto.facts.shapes import Shapes
 from tex.auto.normal_form.rules import (
@@ -11,15 +10,12 @@ from tex.auto.normal_form.rules import (
     Rules,
     divisors,
 )
-from tex.ir.expr import Const, Expr, equal
 from tex.ir.visit import loads_in
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
-from tex.tensor.axis import Axis
 from tex.tensor.operations import ComputeOp
 from tex.transforms import (
     products,
-    subformulas,
 )
 from tex.transforms.statements import Statement
 
@@ -72,8 +68,7 @@ class ProductRules(Rules):
 
         Stages that read the digits of such a product are split likewise.
         """
-        s, shapes = self._schedule, self._shapes
-        term = products.term_of(statement)
+        s, term = self._schedule, products.term_of(statement)
         is_product = term is not None and len(term.factors) > 1 and len(statement.axes) > 1
         if stage in self._views or (stage.is_output and not statement.reduction):
             return False
@@ -84,23 +79,9 @@ class ProductRules(Rules):
             return False
         loads = [x for x in loads if is_product or s.stage_read_by(x) in self._with_digits]
         for axis, base in divisors(loads, statement.axes):
-            length, count = shapes.value(axis.extent), shapes.value(base)
-            if not shapes.knows(base * axis.extent) or not 1 < count <= length or length % count:
-                continue
-            trial = shapes.trial()
-            _assume_digits(axis, base, trial)
-            if subformulas.with_digits(
-                replace(statement, analyzer=trial.analyzer), axis, Const(count)
-            ):
-                _assume_digits(axis, base, shapes)
-                s.split_dimension(stage, axis, count)
+            if self.in_digits(statement, axis, base):
+                self.split_into_digits(stage, axis, base)
                 self._views.add(stage)
                 self._with_digits.add(s.stages[s.stages.index(stage) - 1])
-                self.inline_copy(stage)
                 return True
         return False
-
-
-def _assume_digits(axis: Axis, base: Expr, shapes: Shapes) -> None:
-    shapes.fix(base)
-    shapes.assume(equal(axis.extent % shapes.value(base), 0))

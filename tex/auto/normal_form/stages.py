@@ -19,6 +19,7 @@ from tex.auto.normal_form.rules import (
     SMALLEST_TABLE,
     Rules,
 )
+from tex.auto.normal_form.scans import ScanRules
 from tex.auto.normal_form.terms import TermRules
 from tex.auto.normal_form.updates import gather
 from tex.auto.normal_form.windows import WindowRules
@@ -38,7 +39,6 @@ from tex.tensor.operations import ComputeOp, Reduction
 from tex.tensor.tensor import Operation
 from tex.transforms import (
     reductions,
-    scans,
     subformulas,
 )
 from tex.transforms.statements import Statement, is_builtin
@@ -77,14 +77,16 @@ class _AllRules(Rules):
         super().__init__(s, shapes, readers)
         self._cells, self._meanings = cells, dict[Hashable, Stage]()
         terms, windows = TermRules(s, shapes, readers), WindowRules(s, shapes, readers)
-        sums = ProductRules(s, shapes, readers)
+        sums, prefixes = ProductRules(s, shapes, readers), ScanRules(s, shapes, readers)
         self._rules: Sequence[Callable[[Stage, Statement], bool]] = (
             *(partial(gather, s, shapes=shapes), self._reuse, self._keep_extreme),
-            *(terms.inline_masks, terms.mask, terms.scatter, terms.narrow, terms.scan),
+            *(terms.inline_masks, terms.mask, terms.scatter, terms.narrow),
+            *(prefixes.scan, prefixes.expose_scan, prefixes.scan_blocks),
             *(terms.box, terms.cut_band),
             *(windows.group, windows.merge, self._unroll, windows.separate),
             *(sums.sum_first, sums.factor_out, sums.split_digits),
-            *(self._absorb, self._partition, self._hoist, windows.fold_columns, windows.fold_rows),
+            *(prefixes.absorb, self._partition, self._hoist),
+            *(windows.fold_columns, windows.fold_rows),
         )
 
     def share_short(self, stage: Stage) -> None:
@@ -157,19 +159,6 @@ class _AllRules(Rules):
             shapes.fix(axis.extent)
         self._schedule.unroll_reduction(stage)
         return True
-
-    def _absorb(self, stage: Stage, statement: Statement) -> bool:
-        """A formula takes over a scan that nothing else needs."""
-        s = self._schedule
-        for tensor in statement.definition.inputs:
-            source = s[tensor]
-            is_scan = isinstance(source.op, ComputeOp) and source.op.scanned_axis is not None
-            if not is_scan or source.is_output or self.users(source) - {stage}:
-                continue
-            if scans.absorbed(statement, statement_of(s, source, statement.analyzer), tensor):
-                s.absorb(stage, source)
-                return True
-        return False
 
     def _partition(self, stage: Stage, statement: Statement) -> bool:
         if not self._shapes.target.has_threads or not partition_of(self._schedule, statement):

@@ -1,4 +1,4 @@
-"""Which terms a reduction takes: masks, ranges, scans and scatters."""
+"""Which terms a reduction takes: masks, ranges and scatters."""
 
 from __future__ import annotations
 
@@ -7,7 +7,6 @@ from collections.abc import Mapping
 from tex.auto.facts.shapes import Shapes
 from tex.auto.normal_form.rules import (
     MASKED_RATIO,
-    SHORT_IN_A_TABLE,
     Rules,
     terms_in,
 )
@@ -26,12 +25,12 @@ from tex.tensor.operations import ComputeOp
 from tex.tensor.tensor import PlaceholderOp
 from tex.transforms import (
     masks,
+    prefixes,
     products,
     ranges,
-    reductions,
     updates,
 )
-from tex.transforms.statements import Statement, is_box
+from tex.transforms.statements import Statement
 
 _SCATTERED_RATIO = 16
 # A band of a product is worth computing by itself if the whole has so many times its entries.
@@ -141,24 +140,7 @@ class TermRules(Rules):
         narrow = statement.of(ops[0])
         if not is_sparse and (bare := products.factored_out(narrow)):
             narrow = statement.of(bare[0])
-        return is_sparse or reductions.as_scan(narrow) is not None
-
-    def scan(self, stage: Stage, statement: Statement) -> bool:
-        if (ops := reductions.as_scan(statement)) is None:
-            return self._unscale_scan(stage, statement)
-        (along,) = (axis for axis in ops[0].axis if axis.kind == "scan")
-        if self._shapes.knows(along.extent) and self._shapes.count([along]) < SHORT_IN_A_TABLE:
-            # With a mask, so few terms can stay in the registers of their reader.
-            return False
-        self._schedule.to_scan(stage)
-        return True
-
-    def _unscale_scan(self, stage: Stage, statement: Statement) -> bool:
-        """Where only a factor that is the same for all terms keeps a sum from being a scan."""
-        ops = None if is_box(statement) else products.factored_out(statement)
-        if is_taken := ops is not None and reductions.as_scan(statement.of(ops[0])) is not None:
-            self._schedule.factor_out(stage)
-        return is_taken
+        return is_sparse or prefixes.as_scan(narrow) is not None
 
     def box(self, stage: Stage, statement: Statement) -> bool:
         if (ops := ranges.boxed(statement)) is None:

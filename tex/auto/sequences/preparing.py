@@ -3,9 +3,11 @@
 from __future__ import annotations
 
 from tex.auto.facts.shapes import Shapes
+from tex.ir.expr import ZERO
 from tex.schedule.graph import readers_of
 from tex.schedule.schedule import Schedule
 from tex.schedule.stage import Stage
+from tex.schedule.steps.expanded_loops import expanded
 from tex.schedule.steps.folded_loops import body_of, loop_as_stages
 from tex.schedule.steps.recurrences import only_row_read
 from tex.schedule.steps.sorts import ranking_of
@@ -15,10 +17,21 @@ from tex.tensor.operations import ComputeOp
 _SHORT = 8
 
 
+def collecting_loops(s: Schedule, shapes: Shapes) -> list[Stage]:
+    """The loops that write a row in each iteration or add up a sum, and that can be expanded."""
+    loops = (stage for stage in s.stages if isinstance(stage.op, LoopOp))
+    return [e for e in loops if (found := expanded(s, e, shapes.analyzer)) and found.collects]
+
+
+def expand_loops(s: Schedule, shapes: Shapes) -> None:
+    for stage in collecting_loops(s, shapes):
+        s.expand_loop(stage)
+
+
 def prepare_sequences(s: Schedule, shapes: Shapes) -> None:
     """Folds loops, leaves out rows of recurrences that nothing reads, and sorts each row once."""
     for stage in list(s.stages):
-        if isinstance(stage.op, LoopOp):
+        if isinstance(stage.op, LoopOp) and stage.op.count is not ZERO:
             _fold(s, stage, shapes)
     for stage in [each for each in s.stages if isinstance(each.op, ComputeOp)]:
         if (ranking := ranking_of(stage, s.definition(stage))) and not ranking.is_direct:

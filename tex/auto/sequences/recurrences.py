@@ -20,6 +20,7 @@ from tex.auto.strategies.steps import (
     arrange,
     bind,
     fused,
+    give_registers,
     knob,
     on_threads,
     vectorized,
@@ -200,6 +201,7 @@ def _on_threads(chain: list[Link], flow: Dataflow) -> Stage:
     if layout.is_staged and (is_boxed or len(rows) <= 1):
         threads = Block(*((layout.lanes, across) if layout.lanes > 1 else (across, 1)), fastest)
         stage_inputs(chain, stages, flow, (stage, tile), threads, layout.steps)
+    give_registers(stage, shapes)
     return stage
 
 

@@ -24,6 +24,7 @@ from tex.auto.strategies.steps import (
     arrange,
     bind,
     fused,
+    give_registers,
     in_parts,
     knob,
     on_threads,
@@ -209,6 +210,7 @@ def _schedule(group: Group, flow: Dataflow) -> Stage:
         member.stage.set_scope("local")
         for axis in own_axes(member):
             member.stage.unroll(axis)
+    give_registers(leader, shapes)
     return leader
 
 

@@ -110,6 +110,13 @@ def on_grid(stage: Stage, axis: Axis, threads: int = THREADS) -> Axis:
     return thread
 
 
+def give_registers(leader: Stage, shapes: Shapes) -> None:
+    """For threads that have long work. Left alone, ptxas saves registers by putting off loads."""
+    block = next(axis for axis, index in leader.hardware.items() if index.name == "blockIdx.x")
+    if count := knob(leader, "resident_blocks", 1, (0, 1), shapes):
+        leader.pragma(block, "resident_blocks", count)
+
+
 def written_to(s: Schedule, stage: Stage, scope: str, **options: bool) -> Stage:
     """The stage that `cache_write` adds."""
     written = s.cache_write(stage, scope, **options)

@@ -33,6 +33,7 @@ from tex.ir.plan import (
     FAULT_WORD,
     FIRST_FAULT,
     IMPORT_KEY,
+    RESIDENT_BLOCKS_KEY,
     Dimensions,
     HostBranch,
     HostLoop,
@@ -236,6 +237,7 @@ class _KernelPlanner:
             offsets,
             cluster_shape(written, grid, self._planner.target),
             self._maps_with_uses(body),
+            _resident_blocks(written),
         )
 
     def _prepared(self, stmt: Stmt) -> Iterable[Stmt]:
@@ -350,6 +352,11 @@ class _KernelPlanner:
             used[FAULT_WORD] = None
         positions = self._planner.positions
         return tuple(sorted(used, key=lambda buffer: positions.get(buffer, len(positions))))
+
+
+def _resident_blocks(kernel: Body) -> int:
+    asked = (e for e in walk(kernel) if isinstance(e, Attribute) and e.key == RESIDENT_BLOCKS_KEY)
+    return max([0, *(int(constant_of(each.value) or 0) for each in asked)])
 
 
 def _free_variables(body: Body) -> set[Var]:

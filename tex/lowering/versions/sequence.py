@@ -80,8 +80,8 @@ class _Sequence:
         ]
 
     def _loop(self, step: Step, op: LoopOp) -> Produce:
-        memory = self._memory
-        entered = {memory.home_of(result): memory[result] for result in op.outputs}
+        memory, results = self._memory, step.stage.tensors
+        entered = {memory.home_of(result): memory[result] for result in results}
         set_aside = dict(memory.set_aside)
 
         def iteration() -> tuple[Stmt, ...]:
@@ -90,7 +90,7 @@ class _Sequence:
             return body
 
         body, after = iteration(), list[Stmt]()
-        moved = [(t, memory[t]) for t in op.outputs if memory[t] is not entered[memory.home_of(t)]]
+        moved = [(t, memory[t]) for t in results if memory[t] is not entered[memory.home_of(t)]]
         if moved:
             body = (If(equal(op.counter % 2, 0), body, iteration()),)
             name, on_gpu = f"{step.stage.name}.after", self._placement.on_gpu

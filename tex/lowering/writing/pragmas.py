@@ -6,8 +6,8 @@ from collections.abc import Mapping
 from dataclasses import replace
 
 from tex.errors import ScheduleError
-from tex.ir.expr import Text, constant_of
-from tex.ir.plan import IMPORT_KEY
+from tex.ir.expr import Const, Text, constant_of
+from tex.ir.plan import IMPORT_KEY, RESIDENT_BLOCKS_KEY
 from tex.ir.stmt import Allocate, Attribute, Body, For, Let, Stmt
 from tex.ir.unrolling import check_unrolling
 from tex.ir.visit import bodies_of, map_bodies, map_statements, substitute_in, walk
@@ -25,6 +25,8 @@ def with_pragmas(body: Body, stage: StageState, axis: Axis) -> Body:
     if pragmas.get("unroll_explicit"):
         check_unrolling(body, ScheduleError)
         body = _unrolled(body, most_steps, explicit=True)
+    if count := pragmas.get("resident_blocks"):
+        body = (Attribute(axis.name, RESIDENT_BLOCKS_KEY, Const(int(count))), *body)
     if "import_c" not in pragmas:
         return body
     source, origin = Text(str(pragmas["import_c"])), stage.spans["import_c", axis]

@@ -17,6 +17,7 @@ _PRAGMAS = {
     "auto_unroll_max_step": "a count of statements",
     "unroll_explicit": "True or False",
     "import_c": "source text",
+    "resident_blocks": "a count of blocks",
 }
 
 
@@ -78,6 +79,7 @@ class CodeSteps(FragmentSteps):
         "unroll_explicit": writes unrolled loops out, instead of leaving that to the compiler.
         "unroll", "vectorize": the steps of those names.
         "import_c": compiles this C or CUDA text with the kernel, for `tir.call_extern`.
+        "resident_blocks": so many of the kernel's blocks share a multiprocessor's registers.
 
         for k < 4: ...   pragma(k, "auto_unroll_max_step", 16)   ->   unrolled k < 4: ...
         """

@@ -66,16 +66,17 @@ def _written_out(s: StageGraph, loop: LoopOp, analyzer: Analyzer) -> _Element | 
         return substitute(formula, dict(zip(indices, load.args, strict=True)))
 
     for stage in (each for each in body_of(s, loop) if not isinstance(each.op, PlaceholderOp)):
-        if (plain := _as_formulas(s, stage, analyzer)) is None:
+        if (plain := as_formulas(s, stage, analyzer)) is None:
             return None
         for tensor, formula in zip(stage.tensors, plain.definition.formulas, strict=True):
             formulas[tensor] = [axis.index for axis in plain.axes], replace_loads(formula, element)
-            if _is_long([formulas[tensor][1]]):
+            if is_long([formulas[tensor][1]]):
                 return None
     return element
 
 
-def _as_formulas(s: StageGraph, stage: Stage, analyzer: Analyzer) -> Statement | None:
+def as_formulas(s: StageGraph, stage: Stage, analyzer: Analyzer) -> Statement | None:
+    """The stage without its update or its reduction, if it can be written so."""
     if not isinstance(stage.op, ComputeOp):
         return None
     statement = Statement(stage.name, stage.op, s.definition(stage), analyzer)
@@ -88,7 +89,7 @@ def _as_formulas(s: StageGraph, stage: Stage, analyzer: Analyzer) -> Statement |
     return statement.of(ops[0]) if ops and len(ops) == 1 else None
 
 
-def _is_long(formulas: Sequence[Expr]) -> bool:
+def is_long(formulas: Sequence[Expr]) -> bool:
     return sum(1 for _ in post_order(formulas)) > _MOST_NODES
 
 
@@ -111,7 +112,7 @@ def _steps(
     for load, var in zip(new, results, strict=True):
         value = with_running_values(analyzer.simplify(element(load)), running)
         sources.append(cast(substitute(value, {loop.counter: step.index}), var.dtype))
-    if any(load.buffer in loop.states for load in loads_in(sources)) or _is_long(sources):
+    if any(load.buffer in loop.states for load in loads_in(sources)) or is_long(sources):
         return None
     init = tuple(cast(load, var.dtype) for load, var in zip(first, results, strict=True))
     finished = [cast(var, load.dtype) for load, var in running.items()]

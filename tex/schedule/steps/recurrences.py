@@ -109,6 +109,8 @@ def composed(stage: StageState, definition: Definition) -> ComputeOp | None:
     steps = steps_of(definition)
     if steps is None or steps.axes or len(steps.results) > _MOST_COMPOSED_LAGS:
         return None
+    if steps.sources[1:] != steps.results[:-1]:
+        return None
     own, count = steps.results[0].dtype, len(steps.results)
     line = _as_line(steps.sources[0], steps.results) if own != BOOL else None
     if line is None or (count > 1 and not line.forgets.pure):

@@ -22,6 +22,7 @@ from tex.tensor.tensor import Tensor
 from tex.transforms import (
     masks,
     moments,
+    prefixes,
     products,
     ranges,
     reductions,
@@ -62,8 +63,8 @@ class RewriteSteps(StageGraph):
 
         B[i] = sum[k <= i](A[k])   ->   B.scan[i] = cumsum[i](A[i]);  B[i] = B.scan[i]
         """
-        reason = "it is no sum, prod, max or min whose range alone changes with one of its axes"
-        self._rewrite("to_scan", tensor, reductions.as_scan, reason)
+        reason = "it is no reduction in any order whose range alone changes with one of its axes"
+        self._rewrite("to_scan", tensor, prefixes.as_scan, reason)
 
     @primitive
     def to_gather(self, tensor: StageKey) -> None:

@@ -18,7 +18,7 @@ from tex.tensor.ranges import same_extent
 from tex.tensor.reducing.folds import builtin_reducer, reduction_of
 from tex.tensor.subscripts import inside_axes
 from tex.tensor.tensor import Tensor
-from tex.transforms import reductions, subformulas
+from tex.transforms import prefixes, reductions, subformulas
 from tex.transforms.gradients.sums.contractions import factors_of
 from tex.transforms.gradients.values.hazards import stays_in_range
 from tex.transforms.replacing import replaced
@@ -150,7 +150,7 @@ def _has_broadcast(factor: Expr) -> bool:
 
 def _as_running_product(statement: Statement) -> Rewritten | None:
     assert statement.reduction is not None
-    return reductions.as_scan(statement) if is_builtin(statement.reduction, "prod") else None
+    return prefixes.as_scan(statement) if is_builtin(statement.reduction, "prod") else None
 
 
 def _once_for_each_group(statement: Statement) -> Rewritten | None:
