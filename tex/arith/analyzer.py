@@ -294,5 +294,7 @@ def _add_equality(facts: Facts, atom: Expr, value: Poly) -> None:
     for known, old in facts.equalities.items():
         facts.equalities[known] = old.substituted(atom, value)
     facts.equalities[atom] = value
+    gap = Poly.atom(atom) - value
+    facts.witnesses = facts.witnesses.assuming(gap).assuming(-gap)
     if was_positive:
         facts.add_nonnegative(value - 1)

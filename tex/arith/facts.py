@@ -8,8 +8,10 @@ from __future__ import annotations
 
 import math
 from collections.abc import Iterable, Iterator
+from functools import reduce
 
-from tex.arith.polynomial import Poly, expand, order_key
+from tex.arith.polynomial import Monomial, Poly, expand, order_key
+from tex.arith.witnesses import Witnesses
 from tex.ir.expr import Expr, Op, Var
 
 Interval = tuple[float, float]
@@ -31,6 +33,7 @@ class Facts:
         # Non-negative polynomials, each filed under its innermost atom.
         self._inequalities: dict[Expr, tuple[Poly, ...]] = {}
         self._ranks: dict[Expr, tuple[int, ...]] = {}
+        self.witnesses = Witnesses()
         self._forget()
 
     def _forget(self) -> None:
@@ -43,7 +46,7 @@ class Facts:
         facts.levels, facts.ranges = dict(self.levels), dict(self.ranges)
         facts.equalities, facts._limits = dict(self.equalities), dict(self._limits)
         facts._inequalities = dict(self._inequalities)
-        facts._ranks = self._ranks
+        facts._ranks, facts.witnesses = self._ranks, self.witnesses
         return facts
 
     def level(self, atom: Expr) -> int:
@@ -62,7 +65,7 @@ class Facts:
         """Makes `var` the innermost loop variable, with `low <= var <= high`."""
         self.levels[var] = max(self.levels.values(), default=0) + 1
         self.ranges[var] = (low, high)
-        self._ranks = {}
+        self._ranks, self.witnesses = {}, self.witnesses.in_loop(var, low, high)
         for table in (self.equalities, self._limits, self._inequalities):
             table.pop(var, None)
         if low is not None:
@@ -78,6 +81,7 @@ class Facts:
         if poly.value is not None:
             return
         poly = poly.tightened()
+        self.witnesses = self.witnesses.assuming(poly)
         atom = self.innermost(poly)
         factor, rest = poly.split((atom,))
         if factor.value is None or rest.value is None:
@@ -138,16 +142,18 @@ class Facts:
         low: float = 0
         high: float = 0
         for monomial, coefficient in poly.terms.items():
-            term: Interval = (coefficient, coefficient)
             if len(monomial) == 1:
                 least, most = self._intervals.get(monomial[0]) or self.atom_interval(monomial[0])
-                least, most = least * coefficient, most * coefficient
-                term = (least, most) if least <= most else (most, least)
             else:
-                for atom in monomial:
-                    term = _times(term, self.atom_interval(atom))
-            low, high = low + term[0], high + term[1]
+                least, most = self._product_interval(monomial) if monomial else (1, 1)
+            if coefficient > 0:
+                low, high = low + least * coefficient, high + most * coefficient
+            else:
+                low, high = low + most * coefficient, high + least * coefficient
         return low, high
+
+    def _product_interval(self, monomial: Monomial) -> Interval:
+        return reduce(_times, map(self.atom_interval, monomial))
 
     def atom_interval(self, atom: Expr) -> Interval:
         if atom not in self._intervals:
@@ -210,6 +216,8 @@ class _Proof:
             low, high = self._facts.interval(goal)
             if low >= 0 or high < 0 or self._steps <= 0:
                 return low >= 0
+            if self._facts.witnesses.refute(goal):
+                return False
             self._steps -= 1
             verdict = self._eliminate(goal.tightened())
             if verdict or self._steps > 0:

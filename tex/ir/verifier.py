@@ -3,6 +3,8 @@
 from __future__ import annotations
 
 from collections.abc import Callable, Iterator
+from functools import lru_cache
+from itertools import chain
 
 from tex.errors import InternalError
 from tex.ir import dtypes
@@ -32,30 +34,37 @@ def verify(function: LoopFunction) -> None:
     for parameter in signature.parameters:
         if isinstance(parameter, Buffer):
             known.update(*(e.variables for e in (*parameter.extents, *(parameter.strides or ()))))
-    _verify_body(function.body, known, set())
+    _verify_body(function.body, known)
 
 
-def _verify_body(body: Body, outer: set[Var | Buffer], checked: set[Expr]) -> None:
-    """An expression that was `checked` around this body is sound within it."""
-    known, sound = set(outer), set(checked)
+def _verify_body(body: Body, outer: set[Var | Buffer]) -> None:
+    known = set(outer)
     for stmt in body:
-        for fault in _faults(stmt, known, sound):
+        for fault in _faults(stmt, known):
             line = format_body((stmt,)).splitlines()[0]
             raise InternalError(f"malformed IR: {fault}, in `{line}`")
         for inner in bodies_of(stmt):
-            _verify_body(inner, known | {stmt.var} if isinstance(stmt, For) else known, sound)
+            _verify_body(inner, known | {stmt.var} if isinstance(stmt, For) else known)
         if isinstance(stmt, Let | ThreadExtent):
             known.add(stmt.var)
         elif isinstance(stmt, Allocate):
             known.add(stmt.buffer)
 
 
-def _faults(stmt: Stmt, known: set[Var | Buffer], sound: set[Expr]) -> Iterator[str]:
-    for node in post_order(expressions_of(stmt), known=sound):
-        sound.add(node)
-        yield from _node_faults(node, known)
-        if any(map(_is_opaque, node.args)) and not is_call_of(node, *TILE_OPERATORS):
-            yield "a map or a matrix_tile is used as a number"
+@lru_cache(maxsize=2**12)
+def _examined(root: Expr) -> tuple[frozenset[Var | Buffer], tuple[str, ...]]:
+    """The names that it needs, and its faults. A pass leaves most expressions as they are."""
+    nodes = list(post_order([root]))
+    buffers = (node.buffer for node in nodes if isinstance(node, Load))
+    faults = chain.from_iterable(map(_node_faults, nodes))
+    return frozenset([*root.variables, *buffers]), tuple(faults)
+
+
+def _faults(stmt: Stmt, known: set[Var | Buffer]) -> Iterator[str]:
+    for needed, faults in map(_examined, expressions_of(stmt)):
+        for name in () if needed <= known else sorted(needed - known, key=lambda each: each.name):
+            yield f"{name.name} is not {'defined' if isinstance(name, Var) else 'allocated'}"
+        yield from faults
     match stmt:
         case Let(_, value) if _is_opaque(value) and not is_call_of(value, "tensor_map"):
             yield "a map or a matrix_tile is given another name"
@@ -72,13 +81,16 @@ def _is_opaque(node: Expr) -> bool:
     return node.dtype == TENSOR_MAP or is_call_of(node, "matrix_tile")
 
 
-def _node_faults(node: Expr, known: set[Var | Buffer]) -> Iterator[str]:
+@lru_cache(maxsize=2**13)
+def _node_faults(node: Expr) -> tuple[str, ...]:
+    return tuple(_own_faults(node))
+
+
+def _own_faults(node: Expr) -> Iterator[str]:
+    if any(map(_is_opaque, node.args)) and not is_call_of(node, *TILE_OPERATORS):
+        yield "a map or a matrix_tile is used as a number"
     match node:
-        case Var() if node not in known:
-            yield f"{node.name} is not defined"
         case Load(buffer, indices):
-            if buffer not in known:
-                yield f"{buffer.name} is not allocated"
             if any(index.dtype != INDEX for index in indices):
                 yield f"a subscript of {buffer.name} is no index"
         case Call(name, args) if name in TILE_OPERATORS:
