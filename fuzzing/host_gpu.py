@@ -26,7 +26,15 @@ from tex.target import DEFAULT_ARCH, VECTOR_BYTES, Target
 Entry = Callable[[Sequence[int], Sequence[int], int, int], None]
 
 _SOURCES = Path(__file__).parent / "host"
-_COMPILER = ("g++", "-shared", "-fPIC", "-w", "-pipe", "-fcf-protection=none")
+_COMPILER = (
+    "g++",
+    "-shared",
+    "-fPIC",
+    "-w",
+    "-pipe",
+    "-fcf-protection=none",
+    "-fno-use-linker-plugin",
+)
 _CHECKS = (
     "bounds,alignment,signed-integer-overflow,integer-divide-by-zero,shift,float-cast-overflow"
 )

@@ -46,8 +46,8 @@ def test_a_plan_says_why_a_tensor_is_stored():
 @pytest.mark.parametrize(
     ("body", "advice"),
     [
-        ("h[b] = 0.9 * h[b] + X[b, t]; Y[b, t] = h[b]", "a recurrence, as in"),
-        ("h[b] += X[b, t]", "faster as a `sum`"),
+        ("h[b] = 0.9 * h[B - 1 - b] + X[b, t]; Y[b, t] = h[b]", "a recurrence, as in"),
+        ("h[b] = sqrt(h[b] ** 2 + X[b, t] ** 2)", "faster as a `sum`"),
     ],
 )
 def test_a_plan_says_how_to_spell_a_slow_loop(body, advice):

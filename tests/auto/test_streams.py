@@ -5,7 +5,7 @@ import numpy as np
 import pytest
 
 import tex
-from support.automatic import schedule_of
+from support.automatic import outline, schedule_of
 from support.layers import AMPERE, HOPPER, TARGETS, check, drawn, outlines, strategies
 from support.sass import sass
 
@@ -481,3 +481,13 @@ def test_a_vector_for_each_of_a_few_rows_of_a_tile(target):
         Y[b, i, d] = sum[j](bf16(f32(sum[c](Q[b, i, c] * K[j, c])) + shift[b, j]) * K[j, d])
     }""")
     check_stream(fn, {"B": 3, "M": 20, "N": 64, "D": 16}, target)
+
+
+@pytest.mark.parametrize(("pieces", "is_streamed"), [(4, False), (256, True)])
+def test_small_groups_of_columns_are_stored(pieces, is_streamed):
+    fn = tex.parse("""def maxout(X: bf16[T, D], W: bf16[N, E, D]) -> Y {
+        Y[t, n] = max[e](sum[d](X[t, d] * W[n, e, d]))
+    }""")
+    inputs = outline(8192, 256, dtype="bfloat16"), outline(64, pieces, 256, dtype="bfloat16")
+    plan = fn.plan(*inputs, target=HOPPER)
+    assert (STREAM in [kernel.strategy for kernel in plan.kernels]) == is_streamed

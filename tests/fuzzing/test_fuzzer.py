@@ -111,7 +111,7 @@ def without_guards(function):
 def test_a_faulty_pass_gives_a_reproducer_that_runs(monkeypatch):
     with monkeypatch.context() as patch:
         patch.setattr(pipeline, "PASSES", (*pipeline.PASSES, without_guards))
-        tally, reproducers = run_cases(Settings(backends=("sim",), modes=("legal",)), range(2, 4))
+        tally, reproducers = run_cases(Settings(backends=("sim",), modes=("legal",)), range(1, 3))
     assert len(reproducers) == tally.failures.total() > 0
     scope = {}
     exec(reproducers[0], scope)

@@ -63,6 +63,13 @@ def test_automatic_schedules_take_it(run, name):
     check_call(run, fn, inputs, partial(tex.reference, fn), 1e-4)
 
 
+def test_the_empty_loop_costs_neither_a_kernel_nor_memory():
+    fn, target = tex.parse(program(*LOOPS["moving average"])), "cuda -arch=sm_90a"
+    inputs = outline(10**5, 512), outline(10**5)
+    assert len(fn.build_for(*inputs, target=target).resources) == 1
+    assert '"global"' not in str(tex.lower(tex.auto_schedule(fn, *inputs, target=target)))
+
+
 def test_a_loop_stays_if_all_its_states_would_have_to_be_stored():
     fn = tex.parse("""def f(X: f32[N], steps: size) -> E {
         x[i] = X[i]; E[t < steps] = 0.0

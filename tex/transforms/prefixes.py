@@ -10,7 +10,6 @@ from tex.ir.visit import substitute
 from tex.tensor.axis import Axis
 from tex.tensor.operations import Reduction
 from tex.tensor.reducing.regrouping import may_regroup
-from tex.tensor.subscripts import inside_axes
 from tex.transforms.statements import Rewritten, Statement, is_safe, linear_in
 
 
@@ -63,17 +62,19 @@ def _scanned(statement: Statement, reduction: Reduction, growth: _Growth) -> Rew
     guards = [each for each in conjuncts(reduction.condition) if along.index in each.variables]
     if any(folded.index in each.variables for each in guards):
         return None
-    length = statement.analyzer.simplify(apply("max", along.extent - int(is_exclusive), 0))
-    axes = [Axis(a.index, length, "scan") if a is along else a for a in statement.axes]
-    analyzer = inside_axes(statement.analyzer, axes)
-    at: dict[Var, Expr] = {folded.index: analyzer.simplify(place)}
+    at: dict[Var, Expr] = {folded.index: statement.inside.simplify(place)}
     counts = all_of([inside, *(e for e in conjuncts(reduction.condition) if e not in guards)])
-    counts = analyzer.simplify(substitute(counts, at))
+    counts = statement.inside.simplify(substitute(counts, at))
     pairs = zip(reduction.sources, reducer.identity, strict=True)
     sources = tuple(select(counts, substitute(source, at), nothing) for source, nothing in pairs)
-    # The scan also takes the terms of results that a guard would have skipped.
-    if guards and not all(is_safe(source, analyzer) for source in sources):
+    # The scan also takes the terms of results that a guard skips, and if it may, a last one that
+    # no result has: rows of a whole length move in vectors.
+    may_take_all = all(is_safe(source, statement.inside) for source in sources)
+    if guards and not may_take_all:
         return None
+    length = along.extent - int(is_exclusive and not may_take_all)
+    length = statement.analyzer.simplify(apply("max", length, 0))
+    axes = [Axis(a.index, length, "scan") if a is along else a for a in statement.axes]
     scan = Reduction(reducer, (), sources, reduction.results, reverse=reverse)
     op, totals = statement.new_stage("scan", axes, reduction.results, scan)
     if is_exclusive:

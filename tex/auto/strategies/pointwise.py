@@ -6,7 +6,7 @@ import math
 from collections.abc import Iterable, Iterator
 from dataclasses import dataclass, replace
 
-from tex.auto.costs.counting import Sweep, work_of
+from tex.auto.costs.counting import SECTOR_BYTES, Sweep, tensor_bytes, work_of
 from tex.auto.costs.machine import Work
 from tex.auto.facts.access_patterns import Style, heaviest
 from tex.auto.facts.dataflow import Dataflow
@@ -29,6 +29,7 @@ from tex.auto.strategies.steps import (
     widest_lanes,
 )
 from tex.auto.strategies.transposes import in_register_tiles, in_shared_tiles
+from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import Buffer, Load
 from tex.schedule.stage import Stage
 from tex.tensor.axis import Axis
@@ -63,6 +64,17 @@ def offer_pointwise(flow: Dataflow) -> Iterator[Candidate]:
         yield for_group("pointwise", group, flow, _work(group, shapes), _schedule_flat)
         if (in_registers := in_register_tiles(group, flow)) is not None:
             yield in_registers
+
+
+def _usual_lanes(group: Group, shapes: Shapes) -> int:
+    """Fewer if the bytes are mostly results, of which a thread would store part of a sector."""
+    lanes, node = widest_lanes(group, shapes), group.seed.node
+    loaded, stored = (
+        sum(tensor_bytes(each, shapes) for each in {access.buffer for access in accesses})
+        for accesses in (node.loads, node.stores)
+    )
+    run = _share(group, lanes, shapes.trial()).lanes * size_in_bytes(node.stores[0].dtype)
+    return lanes // 2 if run >= SECTOR_BYTES and stored > loaded and lanes > 1 else lanes
 
 
 def _share(group: Group, lanes: int, shapes: Shapes) -> _Share:
@@ -137,7 +149,7 @@ def _work(group: Group, shapes: Shapes) -> Work:
 
 def _schedule_flat(group: Group, flow: Dataflow) -> Stage:
     shapes, seed = flow.shapes, group.seed.stage
-    lanes = widest_lanes(group, shapes) if group.frame else 1
+    lanes = _usual_lanes(group, shapes) if group.frame else 1
     lanes = knob(seed, "lanes", lanes, around(lanes, 2, 16) if group.frame else (), shapes)
     threads = knob(seed, "threads", THREADS, BLOCK_SIZES, shapes)
     share = _share(group, lanes, shapes)

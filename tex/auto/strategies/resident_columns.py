@@ -73,9 +73,10 @@ def _strip(group: Group, shapes: Shapes) -> _Strip | None:
         width //= 2
     width = clamp(width, 1, vectors)
     width = knob(seed.stage, "width", width, around(width, 1, min(vectors, THREADS)), shapes)
-    # Two small blocks of a cluster overlap their loads better than a large one.
+    # A few small blocks of a cluster overlap their loads better than a large one.
     is_long = length * width > THREADS * most_steps * min(most_blocks, 2)
-    threads = knob(seed.stage, "threads", THREADS * (1 + is_long), (128, 256, 512, 1024), shapes)
+    threads = 2 * THREADS if is_long else THREADS // 2 if most_blocks >= 4 else THREADS
+    threads = knob(seed.stage, "threads", threads, (128, 256, 512, 1024), shapes)
     height = clamp(threads // width, 1, power_at_least(length))
     if shapes.count(seed.rows) >= lanes * THREADS * shapes.multiprocessors:
         # With threads to spare, each keeps more terms, so that fewer exchange their results.

@@ -25,13 +25,14 @@ from tex.auto.strategies.steps import (
     unrolled,
     vectorized,
 )
+from tex.ir.dtypes import size_in_bytes
 from tex.ir.expr import product
 from tex.schedule.stage import Stage
 from tex.schedule.steps.recurrences import steps_of
 from tex.target import WARP_SIZE
 from tex.tensor.axis import Axis
 
-_SHARE = 16
+_SHARE, _WIDE_LANES = 16, 8
 
 
 @dataclass(frozen=True)
@@ -84,6 +85,7 @@ def offer_scans(flow: Dataflow) -> Iterator[Candidate]:
 
 
 def _layout(node: Node, shapes: Shapes) -> _Layout:
+    assert node.reduction is not None
     stage, rows, (along,) = node.stage, node.of_kind("spatial"), node.of_kind("scan")
     length, count = shapes.value(along.extent), shapes.count(rows)
     moved = heaviest([*node.stores, *node.loads], node, shapes)
@@ -98,12 +100,19 @@ def _layout(node: Node, shapes: Shapes) -> _Layout:
         return _Layout(Tile(1, _SHARE, steps, 1), width, across)
     lanes = lanes_for(load.dtype for load in moved)
     lanes = 1 if across else shapes.divisor(along.extent, lanes) if rows else lanes
+    # A step of several running values is costly, and each that a thread holds takes registers.
+    is_wide = len(node.reduction.results) > 1
+    if is_wide and not across:
+        is_whole = lanes >= _WIDE_LANES // 2 and (not rows or length % _WIDE_LANES == 0)
+        lanes = _WIDE_LANES if is_whole else _WIDE_LANES // 2
+    lanes = knob(stage, "lanes", lanes, () if across else around(lanes, 1, 16), shapes)
     vectors = max(-(-length // lanes), 1)
     threads = min(power_at_least(vectors), WARP_SIZE)
-    steps = clamp(power_at_least(-(-vectors // threads)), 1, max(_SHARE // lanes, 2))
+    most_steps = max(_WIDE_LANES // 2 // lanes, 1) if is_wide else max(_SHARE // lanes, 2)
+    steps = clamp(power_at_least(-(-vectors // threads)), 1, most_steps)
     few_rows = count < 8 * shapes.multiprocessors
-    most_warps = (THREADS if few_rows else 2 * THREADS) // WARP_SIZE
-    warps = clamp(power_at_least(-(-vectors // (threads * steps))), 1, most_warps)
+    most_threads = THREADS if few_rows else THREADS // 2 if is_wide else 2 * THREADS
+    warps = clamp(power_at_least(-(-vectors // (threads * steps))), 1, most_threads // WARP_SIZE)
     tile = Tile(lanes, threads, steps, warps)
     if few_rows and length > 4 * tile.length and rows_fit(rows, shapes):
         return _Layout(tuned(stage, replace(tile, steps=2 * steps), shapes), 1, looks_back=True)
@@ -112,6 +121,7 @@ def _layout(node: Node, shapes: Shapes) -> _Layout:
 
 
 def _work(node: Node, shapes: Shapes) -> Work:
+    assert node.reduction is not None
     layout, rows, along = _layout(node, shapes), node.of_kind("spatial"), node.of_kind("scan")
     tile, order = layout.tile, [*along, *rows] if layout.across else [*rows, *along]
     work, tiles = (
@@ -119,12 +129,13 @@ def _work(node: Node, shapes: Shapes) -> Work:
         -(-shapes.count(along) // tile.length),
     )
     shuffles = 0 if layout.across else 3 * tile.threads.bit_length() / tile.lanes
+    words = sum(-(-size_in_bytes(var.dtype) // 4) for var in node.reduction.results)
     return replace(
         work,
-        instructions=work.instructions + shapes.count(node.axes) * (2 + shuffles),
+        instructions=work.instructions + shapes.count(node.axes) * (2 + shuffles) * words,
         blocks=-(-shapes.count(rows) // layout.rows) * (tiles if layout.looks_back else 1),
         threads=layout.rows * tile.threads * tile.warps,
-        registers=24 + tile.lanes * tile.steps,
+        registers=24 + tile.lanes * tile.steps * words,
         waits=4
         if layout.looks_back
         else tiles * (1.5 if tile.warps > 1 or tile.threads > 1 else 1),

@@ -32,6 +32,8 @@ from tex.transforms.tiles.terms import Unfit, boxed
 
 # Computing an entry again is cheaper than storing it, up to so many terms in all.
 _MOST_REPEATED_TERMS = 1536
+# Storing an entry costs about as much as fetching so many terms of a row from the cache.
+_MOST_TERMS_A_COLUMN = 8
 
 
 def prepare_streams(s: Schedule, shapes: Shapes) -> list[Stream]:
@@ -120,7 +122,7 @@ def _passes_of(s: Schedule, subgraph: Subgraph, shapes: Shapes) -> list[list[Fol
                     return []
                 unfit.append(stage)
                 continue
-            if _slides(fold, trial) or _outgrows(fold, trial):
+            if _slides(fold, trial) or _outgrows(fold, trial) or _is_narrow(fold, trial):
                 return []
             joined = next((each for each in passes if _can_join(s, each, fold, trial)), None)
             if joined is None:
@@ -154,6 +156,15 @@ def _outgrows(fold: Fold, shapes: Shapes) -> bool:
     summed = shapes.count(axis for axis in batch if axis.kind == "reduce")
     entries = max(shapes.count(table.spatial_axes) for table in fold.reads)
     return summed > 1 and 2 * summed * shapes.count(fold.stage.spatial_axes) > entries
+
+
+def _is_narrow(fold: Fold, shapes: Shapes) -> bool:
+    """Whether it takes many small groups of columns, each of which would fetch the rows anew."""
+    own = {axis.index for axis in (*fold.rows, fold.columns, fold.width) if axis is not None}
+    groups = (a for a in fold.stage.spatial_axes if a.index not in own | _batch_of(fold))
+    terms = max(shapes.count(table.root_axes[-1:]) for table in fold.reads)
+    is_thin = terms > _MOST_TERMS_A_COLUMN * shapes.count([fold.columns])
+    return is_thin and shapes.count(groups) > _MOST_TERMS_A_COLUMN
 
 
 def _batch_of(fold: Fold) -> set[Var]:

@@ -47,7 +47,7 @@ class _Sequence:
                 if is_read_later or not self._runs_in_place(step, new, old):
                     written += self._set_aside(step, new, old, entered or {})
             if isinstance(step.stage.op, LoopOp):
-                written.append(self._loop(step, step.stage.op))
+                written += [self._loop(step, step.stage.op)] if step.body else []
                 continue
             for root in (each for part in step.parts for each in part.companions()):
                 buffers = tuple(memory[tensor] for tensor in root.nest.stage.tensors)
