@@ -12,8 +12,8 @@ from support.running import Runner, backend_active
 from tex.runtime.compilers import c_compiler
 
 _GPU_BACKENDS = ["sim", "cuda-on-host", pytest.param("cuda", marks=pytest.mark.gpu)]
-# These folders compile large programs to test something else than the C. -O1 takes half the time.
-_LESS_OPTIMISED = {"api", "benchmarks", "docs", "gradients", "topi", "tutorials"}
+# These folders test the C and what an optimiser makes of it. Elsewhere -Og takes a third as long.
+_OPTIMISED = {"auto", "codegen", "export", "fuzzing", "lang", "numbers", "runtime"}
 
 
 def pytest_addoption(parser):
@@ -53,7 +53,7 @@ def pytest_collection_modifyitems(items):
 
 @pytest.fixture(autouse=True)
 def _optimisation_level(request):
-    level = ("-O1",) if request.path.parent.name in _LESS_OPTIMISED else ()
+    level = () if request.path.parent.name in _OPTIMISED else ("-Og",)
     with mock.patch.object(c_compiler, "_FLAGS", (*c_compiler._FLAGS, *level)):
         yield
 

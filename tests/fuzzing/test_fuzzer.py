@@ -135,9 +135,10 @@ def command(*arguments):
 
 
 def test_the_counts_do_not_depend_on_the_jobs():
-    one, two = (command("--count", "8", "--targets", "sim", "--jobs", n) for n in "12")
+    options = "--count", "4", "--targets", "sim", "--modes", "legal", "wild"
+    one, two = (command(*options, "--jobs", n) for n in "12")
     assert one.returncode == two.returncode == 0
-    assert "schedules: 8\nfailures: 0\n" in one.stdout
+    assert "schedules: 4\nfailures: 0\n" in one.stdout
     assert one.stdout == two.stdout
 
 

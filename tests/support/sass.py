@@ -1,5 +1,6 @@
 """The machine code of a kernel, read without a GPU."""
 
+import functools
 import shutil
 import subprocess
 import sys
@@ -18,8 +19,13 @@ def _nvdisasm():
 
 def sass(kernel, *examples):
     """The disassembly of a `cuda` kernel; with example arguments, of the code that they select."""
+    return _disassembled(kernel.executable_for(*examples).binary.image)
+
+
+@functools.lru_cache(maxsize=8)
+def _disassembled(image):
     with tempfile.NamedTemporaryFile(suffix=".cubin") as cubin:
-        cubin.write(kernel.executable_for(*examples).binary.image)
+        cubin.write(image)
         cubin.flush()
         command = [_nvdisasm(), "--print-code", cubin.name]
         return subprocess.run(command, capture_output=True, text=True, check=True).stdout

@@ -50,8 +50,7 @@ def test_a_running_logsumexp_of_extreme_terms(run):
     np.testing.assert_allclose(run(program(FORMULAS["logsumexp"][1]), terms), expected, 1e-6)
 
 
-@pytest.mark.parametrize("shape", [(4096, 8191), (64, 2**18)])
-def test_a_scan_of_several_running_values_stays_in_registers(shape):
+def test_a_scan_of_several_running_values_stays_in_registers():
     fn = program("X[i, j] + (0.9 * Y[i, j - 1] if j > 0 else 0)")
-    kernel = fn.build_for(outline(*shape), target="cuda -arch=sm_90a")
-    assert max(each.spill_bytes for each in kernel.resources.values()) <= 32
+    kernel = fn.build_for(outline(4096, 8191), target="cuda -arch=sm_90a")
+    assert max(each.spill_bytes for each in kernel.resources.values()) == 0

@@ -326,10 +326,12 @@ def apply(name: str, *operands: Operand) -> Expr:
     Constants and identities are folded, but never for floats: `x * 0` is NaN at infinity.
     """
     if len(operands) == 2:
-        # Nothing folds between two different operands that are no constants, the usual case.
+        # The usual case: nothing folds unless the right operand is 0, 1 or the left one again.
         left, right = operands
-        if isinstance(left, _VARYING) and isinstance(right, _VARYING) and left is not right:
-            return Op(name, (left, right), BOOL if OPERATORS[name].gives_bool else left.dtype)
+        if isinstance(left, _VARYING):
+            right = right if isinstance(right, Expr) else Const(right, left.dtype)
+            if right is not left and not (isinstance(right, Const) and right.value in (0, 1)):
+                return Op(name, (left, right), BOOL if OPERATORS[name].gives_bool else left.dtype)
     dtype = INDEX
     for operand in operands[1:] if name == "select" else operands:
         if isinstance(operand, Expr):
@@ -410,10 +412,12 @@ def ceil_div(value: Expr, divisor: Expr | int) -> Expr:
     return (value + (as_index(divisor) - 1)) // divisor
 
 
-def _fold(name: str, start: Expr, operands: Iterable[Expr]) -> Expr:
+def _fold(name: str, identity: Expr, operands: Iterable[Expr]) -> Expr:
+    result = identity
     for operand in operands:
-        start = apply(name, start, operand)
-    return start
+        is_first = result is identity and isinstance(operand, _VARYING)
+        result = operand if is_first else apply(name, result, operand)
+    return result
 
 
 def product(factors: Iterable[Expr]) -> Expr:

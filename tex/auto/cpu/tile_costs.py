@@ -21,7 +21,7 @@ _TILE_START, _MEMBER_START = 60, 25
 # For each element that is copied out of the kernel's own buffer, in order or transposed.
 _COPYING, _TRANSPOSING = 0.12, 1.0
 _USUAL_POINTS, _USUAL_SIDE = 2**13, 96
-_FEWEST_SEARCHED = 8000
+_FEWEST_SEARCHED = 32_000
 
 
 @dataclass(frozen=True)

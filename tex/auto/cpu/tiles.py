@@ -27,6 +27,7 @@ _CALL = 3000
 
 # The planner asks again for each choice of what to inline, and most stages are then as before.
 _known_loops: WeakKeyDictionary[Shapes, dict[Hashable, Loops]] = WeakKeyDictionary()
+_known_tilings: WeakKeyDictionary[Shapes, dict[Hashable, Tiling]] = WeakKeyDictionary()
 
 
 def offer_tiles(flow: Dataflow) -> Iterator[Candidate]:
@@ -51,7 +52,7 @@ class _Offers:
                 if (fusion := self._joined(tiler.fusion, other)) is None:
                     continue
                 larger, own = Tiler(fusion, self._shapes), self._alone(other)[1].time.cycles + _CALL
-                found = larger.best(tiling)
+                found = self._best(larger, tiling)
                 if found.time.cycles <= _PATIENCE * (tiling.time.cycles + own):
                     tiler, tiling, apart = larger, found, apart + own
                     yield self._candidate(tiler, tiling)
@@ -76,7 +77,15 @@ class _Offers:
         axes = cuttable_axes(loops, may_fold=not node.is_pinned)
         frame = in_memory_order(region, axes, region.heaviest) if not loops.reused else axes
         tiler = Tiler(seeded(node, loops, frame), self._shapes)
-        return tiler, tiler.best()
+        return tiler, self._best(tiler)
+
+    def _best(self, tiler: Tiler, earlier: Tiling | None = None) -> Tiling:
+        known, fusion = _known_tilings.setdefault(self._shapes, {}), tiler.fusion
+        members = ((each.loops, each.roles is None, each.is_read) for each in fusion.members)
+        key = earlier and (earlier.tile, earlier.last), *fusion.frame, *members
+        if key not in known:
+            known[key] = tiler.best(earlier)
+        return known[key]
 
     def _joined(self, fusion: Fusion, node: Node) -> Fusion | None:
         nodes = fusion.nodes
