@@ -188,3 +188,32 @@ def test_threads_that_only_help_to_copy_do_not_race_with_an_update_in_place(upda
     result = tex.build(s, target="sim")(found, normal(8, seed=1))
     np.testing.assert_array_equal(result, tex.reference(fn, expected, normal(8, seed=1)))
     np.testing.assert_array_equal(found, expected)
+
+
+def test_an_output_is_not_left_to_a_loop_that_might_never_run():
+    _, s = scheduled("""def f(X: f32[N], steps: size) -> (T, Y) {
+        T[i] = 2 * X[i]; Y[i] = X[i]
+        for t < steps { Y[i] += T[i] }
+    }""")
+    s["T"].compute_at(s["Y.update0"], s["Y.update0"].op.axis[0])
+    with pytest.raises(tex.ScheduleError, match="it is an output, and the `for` loop"):
+        tex.lower(s)
+
+
+@pytest.mark.parametrize(
+    ("body", "shape"),
+    [
+        (
+            """S[i, j] = sum[k](X[i, j, k]); P[i, j] = min[k](X[i, j, k] * S[i, j], init=2)
+            T[i, j, l] = (X[i, j, l] - S[i, j]) * P[i, j]
+            U[i < L, j, l] = max[j < k <= i](T[k, j, l], init=2)
+            V[i, j, l < N] = min[l // 4 * 4 <= k <= l](U[i, j, k], init=-3)
+            Y[i < L, j, l] = argmax[k <= i](V[k, j, l])""",
+            (31, 3001, 0),
+        ),
+        ("S[l] = sum[i, j](X[i, j, l]); Y[l < N] = max[1 < k <= l](S[k], init=-3)", (6, 4, 1)),
+    ],
+)
+def test_ranges_without_a_term_can_be_priced(body, shape):
+    fn, x = tex.parse(f"def f(X: f32[L, M, N]) -> Y {{ {body} }}"), normal(*shape)
+    np.testing.assert_array_equal(fn.build_for(x, target="sim")(x), tex.reference(fn, x))

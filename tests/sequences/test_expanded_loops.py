@@ -21,7 +21,7 @@ LOOPS = {
     "a row not yet written": ("Y", "for t < T - 1 { Y[b, t] = Y[b, t + 1] - Y[b, t] }"),
     "guarded rows": ("Y", "for t < T { Y[b, t - 1] = X[b, t] where t > 0 and X[b, t] > 0 }"),
     "two states": (
-        "(Y, g)",
+        "(Y, g, h)",
         "for t < T { g[b] -= 0.1 * sin(h[b]); h[b] += 0.1 * g[b]; Y[b, t] = h[b] * g[b] }",
     ),
     "a sum over the state": (

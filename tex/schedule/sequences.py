@@ -115,11 +115,13 @@ class SequenceSteps(StageGraph):
         kept = [axis.kind != "scan" for axis in source.spatial_axes]
 
         def redirected(load: Load) -> Expr:
+            if load.buffer not in source.tensors:
+                return load
             subscripts = (each for each, is_kept in zip(load.args, kept) if is_kept)
-            return Load(op.output(0), subscripts) if load.buffer in source.tensors else load
+            return Load(op.output(self.tensor_read_by(load).value_index), subscripts)
 
         user.definition = self.definition(user).mapped(lambda e: replace_loads(e, redirected))
-        is_read = any(source.tensors[0] in self.inputs(stage) for stage in self.stages)
+        is_read = any(readers_of(self, each) for each in source.tensors)
         if not is_read and not source.is_output:
             self._remove(source)
         return op.output(0)

@@ -7,7 +7,7 @@ from dataclasses import dataclass, replace
 from functools import cached_property
 
 from tex.arith.analyzer import Analyzer
-from tex.ir.expr import TRUE, Call, Expr, Load, Op, Var
+from tex.ir.expr import TRUE, Call, Expr, Load, Op, Var, apply
 from tex.ir.visit import post_order, substitute
 from tex.tensor.accesses import guarded_loads
 from tex.tensor.axis import Axis, LoopVar, loop_variables
@@ -87,12 +87,18 @@ class Statement:
         if reduction := moved.reduction:
             renamed = (Axis(fresh[a.index], a.extent, a.kind, a.start) for a in reduction.axes)
             reduction = replace(reduction, axes=tuple(renamed))
-        own = [
-            Axis(fresh[a.index], a.extent, "scan" if a.kind == "scan" else "spatial") for a in axes
-        ]
+        own = [as_dimension(axis, fresh[axis.index], self.analyzer) for axis in axes]
         name, formulas = f"{self.name}.{suffix}", [*map(pinned, moved.formulas)]
         op = ComputeOp(name, own, formulas, reduction, self.op.span)
         return op, [Load(each, [axis.index - axis.start for axis in axes]) for each in op.outputs]
+
+
+def as_dimension(axis: Axis, index: Var, analyzer: Analyzer) -> Axis:
+    """The axis of a new tensor. A reduce axis may have a negative extent, but a tensor may not."""
+    extent = axis.extent
+    if axis.kind == "reduce" and not analyzer.proves(extent >= 0):
+        extent = analyzer.simplify(apply("max", extent, 0))
+    return Axis(index, extent, "scan" if axis.kind == "scan" else "spatial")
 
 
 def is_builtin(reduction: Reduction, *names: str) -> bool:

@@ -272,7 +272,7 @@ class _Count:
             others = (
                 a for a in node.axes if a not in set(moving) and (is_step or a.kind != "reduce")
             )
-            fetched *= math.prod(max(shapes.count([a]) / block.get(a, 1), 1) for a in others)
+            fetched *= math.prod(max(shapes.count([a]) / (block.get(a) or 1), 1) for a in others)
         # Some of the blocks that need the same part run at the same time, unless all others run
         # between them.
         slowest = takewhile(lambda axis: axis not in set(moving), sweep.order if moving else ())

@@ -37,7 +37,7 @@ def prepare_sequences(s: Schedule, shapes: Shapes) -> None:
         if (ranking := ranking_of(stage, s.definition(stage))) and not ranking.is_direct:
             s.cache_sorted(stage)
         elif any(axis.kind == "scan" for axis in stage.spatial_axes) and not stage.is_output:
-            readers = readers_of(s, stage.tensors[0])
+            readers = [*dict.fromkeys(e for tensor in stage.tensors for e in readers_of(s, tensor))]
             of_one_row = [each for each in readers if only_row_read(s, stage, each) is not None]
             # With more readers of other rows it is stored, and its rows cost nothing.
             for reader in of_one_row if len(readers) - len(of_one_row) <= 1 else ():

@@ -164,7 +164,7 @@ def _on_threads(chain: list[Link], flow: Dataflow) -> Stage:
         shapes.fix(axis.extent)
     is_backwards = any(link.node.reduction and link.node.reduction.reverse for link in chain)
     width = 1
-    if runs_in_time and layout.lanes == 1 and not is_backwards:
+    if runs_in_time and layout.lanes == 1 and not is_backwards and len(stage.tensors) == 1:
         width = shapes.divisor(time.extent, min(lanes_for([stage.tensors[0].dtype]), layout.steps))
     if width > 1:
         # A tile of results waits in registers, and leaves in vectors.

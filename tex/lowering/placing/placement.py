@@ -239,6 +239,9 @@ class Placement:
             placed.previous = replace(placed.storage.buffers[0], name=f"{stage.name}.previous")
         placed.readers = [read.nest.stage for read in reads]
         if (why := self._memory.reason_to_keep(stage)) is not None:
+            if self._memory.loops.get(stage) != self._memory.loops.get(site.stage):
+                reason = f"{why}, and the `for` loop around {site.stage.name} might never run"
+                raise stage.late_refusal("compute_at", None, reason, "leave it at the root")
             placed.writes_through = why == IS_OUTPUT and covers_once(
                 nest, parent.nest, depth, self.definitions[site.stage], reads, self._base
             )

@@ -10,6 +10,7 @@ from tex.ir.expr import TRUE, Call, Const, Expr, Load, Op, Pinned, Var, conjunct
 from tex.ir.visit import post_order, rewrite, substitute
 from tex.tensor.axis import Axis, LoopVar
 from tex.tensor.operations import ComputeOp, Reducer, Reduction
+from tex.transforms.statements import as_dimension
 
 
 class NewStages:
@@ -66,7 +67,7 @@ class NewStages:
         key = kind, ranges, *(self._form(substitute(root, names)) for root in roots)
         if key not in self._known:
             fresh = {axis.index: LoopVar(axis.name) for axis in everything}
-            own = [Axis(fresh[a.index], a.extent, "spatial") for a in axes]
+            own = [as_dimension(a, fresh[a.index], self._analyzer) for a in axes]
             own += [Axis(fresh[a.index], substitute(a.extent, fresh), "reduce") for a in over]
             self.ops.append(make(own, lambda expr: substitute(expr, fresh)))
             places = {id(axis): place for place, axis in enumerate(order)}
