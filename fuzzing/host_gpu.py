@@ -39,6 +39,8 @@ _CHECKS = (
     "bounds,alignment,signed-integer-overflow,integer-divide-by-zero,shift,float-cast-overflow"
 )
 _CHECKED = (f"-fsanitize={_CHECKS}", "-nostdlib", "-lm", "-lgcc")
+# Without the second, gcc 12 makes `-abs(x)` of `0 - abs(x)`, which NVRTC does not.
+_AS_WRITTEN = ("-fno-strict-aliasing", "-frounding-math")
 _CPP = ("-x", "c++", "-std=c++20")
 _C = ("-x", "c", "-std=c11")
 _GUARD_BYTES = 256 * mmap.PAGESIZE
@@ -87,7 +89,7 @@ def compile_for_host(text: str, symbols: tuple[str, ...], level: str = "-Og") ->
     """For each kernel of `text`, a function of (grid, block, shared bytes, arguments)."""
     _launcher()
     entries = "".join(f"TEX_ENTRY({symbol})\n" for symbol in symbols)
-    flags = ("-include", str(_SOURCES / "cuda_shim.h"), level, "-fno-strict-aliasing", *_CHECKED)
+    flags = ("-include", str(_SOURCES / "cuda_shim.h"), level, *_AS_WRITTEN, *_CHECKED)
     library = _compiled(text + entries, _CPP, flags)
     cooperative = bool(re.search(r"__syncthreads|__syncwarp|__shfl|__cluster|\bwhile\b", text))
     library.tex_static_shared.restype = ctypes.c_void_p

@@ -217,3 +217,11 @@ def test_an_output_is_not_left_to_a_loop_that_might_never_run():
 def test_ranges_without_a_term_can_be_priced(body, shape):
     fn, x = tex.parse(f"def f(X: f32[L, M, N]) -> Y {{ {body} }}"), normal(*shape)
     np.testing.assert_array_equal(fn.build_for(x, target="sim")(x), tex.reference(fn, x))
+
+
+def test_zero_less_a_value_that_is_never_negative_is_a_positive_zero(run):
+    fn = tex.parse("""def f(X: f32[N], Z: f64[N]) -> (A, B, C, D) {
+        A[i] = 0 - abs(X[i]); B[i] = 0 - f32(i32(X[i])); C[i] = -abs(Z[i]) + 0
+        D[i] = 0 - f32(X[i] > 1)
+    }""")
+    assert not np.signbit(run(fn, np.zeros(37, "float32"), np.zeros(37))).any()

@@ -190,6 +190,9 @@ class ExpressionWriter(Preamble):
                 return self._quotient(node, args)
             case "pow" if ("small_power", dtype) in self._dialect.helpers and has_small_power(node):
                 return self.helper("small_power", dtype, args)
+            case "add" | "sub" if dtypes.is_float(dtype) and Const(0, dtype) in node.args:
+                if (f"{name}_zero", "float") in self._dialect.helpers:
+                    return self.helper(f"{name}_zero", dtype, args)
             case "and" | "or" if self._dialect.tests_floats_eagerly and _tests_floats_again(node):
                 return infix(f"bit{name}", *args)
             case _ if name in _ALWAYS_INFIX:

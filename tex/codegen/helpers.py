@@ -129,6 +129,9 @@ C_HELPERS: Helpers = {
     **PORTABLE,
     **PORTABLE_CONVERSIONS,
     **MATH_FUNCTIONS,
+    # Within one expression, gcc 12 makes `-abs(x)` of `0 - abs(x)`, which is -0 where x is 0.
+    ("add_zero", "float"): "return a + b;",
+    ("sub_zero", "float"): "return a - b;",
     ("min", "float"): _EXTREME.replace("BEATS", "<"),
     ("max", "float"): _EXTREME.replace("BEATS", ">"),
     ("floordiv_in_range", "float"): _FLOAT_FLOORDIV.replace("${m}fmod${f}", "$fmod_in_range"),
