@@ -48,7 +48,7 @@ def _intrinsics(trial: Trial) -> dict[str, object]:
 
 
 def _definition(name: str) -> str:
-    kind, width, dtype = name.split("_")
+    kind, width, dtype = name.split("_", 2)
     return f'{name} = intrinsic("{kind}", {width}, "{dtype}")'
 
 

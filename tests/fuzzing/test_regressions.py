@@ -1,9 +1,11 @@
 """Faults that the fuzzer has found, each in its smallest form."""
 
+import ml_dtypes
 import numpy as np
 import pytest
 
 import tex
+from fuzzing.intrinsics import intrinsic
 from support.automatic import schedule_of
 from support.schedules import bind, check, normal, scheduled
 from tex import te
@@ -225,3 +227,12 @@ def test_zero_less_a_value_that_is_never_negative_is_a_positive_zero(run):
         D[i] = 0 - f32(X[i] > 1)
     }""")
     assert not np.signbit(run(fn, np.zeros(37, "float32"), np.zeros(37))).any()
+
+
+def test_a_hand_written_copy_keeps_an_infinity_of_8_bits():
+    _, s = scheduled("def f(X: f8e5m2[4]) -> R { R[i] = X[i] }")
+    s["R"].tensorize(
+        s["R"].split(s["R"].op.axis[0], factor=2)[1], intrinsic("copy", 2, "float8_e5m2")
+    )
+    x = np.array([np.inf, -np.inf, 57344, 1], ml_dtypes.float8_e5m2)
+    assert tex.build(s, target="cpu")(x).tobytes() == x.tobytes()

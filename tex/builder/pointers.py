@@ -6,10 +6,10 @@ from collections.abc import Sequence
 
 from tex.builder.recording import Recorder
 from tex.ir.dtypes import INDEX
-from tex.ir.expr import Address, Buffer, Expr, Load, Op, cast, total
+from tex.ir.expr import Address, Buffer, Expr, Load, Op, total
 from tex.ir.stmt import Store
 from tex.tensor.buffers import Place
-from tex.tensor.numbers.values import Value, as_subscript, assigned, value_of
+from tex.tensor.numbers.values import Value, as_subscript, assigned, narrowed, value_of
 from tex.tensor.places import counted, here, mistake
 
 
@@ -69,7 +69,7 @@ def index_of(operand: object, role: str) -> Expr:
 
 def stored_in(buffer: Buffer, operand: object) -> Expr:
     """The operand as an element of `buffer`."""
-    return cast(assigned(operand, buffer.dtype, f"`{buffer.name}`"), buffer.dtype)
+    return narrowed(assigned(operand, buffer.dtype, f"`{buffer.name}`"), buffer.dtype)
 
 
 def address_of(element: object) -> Place:

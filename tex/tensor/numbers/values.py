@@ -85,7 +85,7 @@ class Arithmetic(Symbolic):
         """The explicit cast, which rounds where it stands."""
         value, dtype = self.as_value(), type_named(dtypes.split_lanes(dtype)[0])
         if not isinstance(value, Literal):
-            return value_of(_narrowed(value.converted(dtype), dtype), value.scalar)
+            return value_of(narrowed(value.converted(dtype), dtype), value.scalar)
         check_fits(value.number, "float64")
         return value_of(Const(value.number, dtype), scalar=True)
 
@@ -142,7 +142,7 @@ class Value(Arithmetic):
 
     def stored(self) -> Expr:
         """As the result of a statement: rounded to its type."""
-        return _narrowed(self.converted(self.dtype), self.dtype)
+        return narrowed(self.converted(self.dtype), self.dtype)
 
     def __eq__(self, other: object) -> Value:  # type: ignore[override]
         return operate("eq", self, other) if isinstance(other, Operand) else NotImplemented
@@ -225,7 +225,7 @@ class Variable(Value):
         return self.var.name
 
 
-def _narrowed(expr: Expr, dtype: str) -> Expr:
+def narrowed(expr: Expr, dtype: str) -> Expr:
     """An 8-bit float that is only copied or chosen stays as it is, even if it is infinite."""
     if dtype not in FLOAT8S:
         return cast(expr, dtype)
