@@ -88,6 +88,7 @@ class LoopPlan:
             or (definition.formulas == reduction.results and reduction.condition is TRUE)
         )
         fits = straight and plain and length % width == 0 and not is_ragged(stage)
+        fits = fits and len(stage.tensors) == 1
         # The region of a stage in a loop may not be a whole number of runs.
         if dice.allows(fits) and (stage.site is None or dice.chance(15 * dice.daring)):
             stage.tensorize(stage.split(axis, factor=width)[1], intrinsic(kind, width, term.dtype))

@@ -9,13 +9,13 @@ from dataclasses import dataclass
 from typing import Any
 
 from tex.ir.dtypes import split_lanes
-from tex.ir.expr import ZERO, Address, Buffer, Load, Var, cast, total
+from tex.ir.expr import ZERO, Address, Buffer, Load, Var, total
 from tex.ir.printer import format_body
 from tex.ir.stmt import Body, Store
 from tex.ir.tiles.wmma import WMMA_SCOPES
 from tex.tensor.numbers.extents import public_extent
 from tex.tensor.numbers.promotion import type_named
-from tex.tensor.numbers.values import Value, Variable, as_subscript, assigned, value_of
+from tex.tensor.numbers.values import Value, Variable, as_subscript, assigned, narrowed, value_of
 from tex.tensor.places import counted, here, mistake
 from tex.tensor.ranges import as_shape, as_size, dimensions_of
 
@@ -93,7 +93,7 @@ class DeclaredBuffer:
 
     def vstore(self, begin: object, value: object) -> Statements:
         """The statement that stores an element at these subscripts, for `ib.emit`."""
-        stored = cast(assigned(value, self.dtype, f"`{self.name}`"), self.dtype)
+        stored = narrowed(assigned(value, self.dtype, f"`{self.name}`"), self.dtype)
         return Statements((Store(self._element(begin), stored, origin=here()),))
 
     def _element(self, begin: object) -> Load:
