@@ -2,15 +2,16 @@
 
 from __future__ import annotations
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Callable, Iterable, Sequence
 from functools import cached_property
 
 from tex.arith.analyzer import Analyzer
 from tex.errors import ScheduleError, caller_span
 from tex.ir.dtypes import INDEX
-from tex.ir.expr import Buffer, Load, Var, all_of
+from tex.ir.expr import Buffer, Expr, Load, Var, all_of
 from tex.ir.names import Namer
 from tex.ir.printer import quoted
+from tex.ir.visit import replace_loads
 from tex.schedule.assumptions import Assumptions
 from tex.schedule.stage import Stage
 from tex.schedule.trace import Trace
@@ -104,6 +105,17 @@ class StageGraph:
         for op in ops[:-1]:
             self._insert(op, self.stages.index(stage))
         self._redefine(stage, ops[-1])
+
+    def _redirect(
+        self, readers: Sequence[Stage], tensor: Tensor, value: Callable[[tuple[Expr, ...]], Expr]
+    ) -> None:
+        def redirected(load: Load) -> Expr:
+            return value(load.args) if load.buffer is tensor else load
+
+        for reader in readers:
+            reader.definition = self.definition(reader).mapped(
+                lambda e: replace_loads(e, redirected)
+            )
 
     def _with_assumptions(self) -> Analyzer:
         analyzer = Analyzer(self.program.signature.sizes if self.program else ())

@@ -2,7 +2,7 @@
 
 from __future__ import annotations
 
-from collections.abc import Callable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from typing import cast
 
 from tex.arith.analyzer import Analyzer
@@ -12,7 +12,7 @@ from tex.ir.dtypes import BOOL
 from tex.ir.expr import FALSE, Const, Expr, Load, all_of
 from tex.ir.printer import format_expr
 from tex.ir.tiles.wmma import ACCUMULATOR
-from tex.ir.visit import replace_loads, substitute
+from tex.ir.visit import substitute
 from tex.schedule.display import format_stages
 from tex.schedule.graph import StageKey
 from tex.schedule.groups import StageGroup
@@ -326,17 +326,6 @@ class Schedule(TileRewriteSteps, SequenceSteps, PieceSteps):
                     f"it is read by {', '.join(actual) or 'no stage'}",
                 )
         return stages
-
-    def _redirect(
-        self, readers: Sequence[Stage], tensor: Tensor, value: Callable[[tuple[Expr, ...]], Expr]
-    ) -> None:
-        def redirected(load: Load) -> Expr:
-            return value(load.args) if load.buffer is tensor else load
-
-        for reader in readers:
-            reader.definition = self.definition(reader).mapped(
-                lambda e: replace_loads(e, redirected)
-            )
 
     def _split_off(self, stage: Stage, first: ComputeOp, rest: ComputeOp) -> Stage:
         for axis, kind in stage.kinds.items():

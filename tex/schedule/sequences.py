@@ -165,7 +165,7 @@ class SequenceSteps(StageGraph):
         kept = [n for n, tensor in enumerate(stage.tensors) if self._is_needed_as_such(tensor)]
         for n, (old, new) in enumerate(zip(stage.tensors, expansion.results, strict=True)):
             if n not in kept:
-                self._redirect_all(old, new)
+                self._redirect(readers_of(self, old), old, partial(Load, new))
         # A tensor cannot leave its stage, so a loop of no iterations hands these results on.
         init, states, results = (
             [each[n] for n in kept] for each in (expansion.results, op.states, stage.tensors)
@@ -189,15 +189,6 @@ class SequenceSteps(StageGraph):
             for each in self.stages
             if tensor in (*self.inputs(each), *each.op.memory_taken_over)
         )
-
-    def _redirect_all(self, old: Tensor, new: Tensor) -> None:
-        def redirected(load: Load) -> Expr:
-            return Load(new, load.args) if load.buffer is old else load
-
-        for reader in readers_of(self, old):
-            reader.definition = self.definition(reader).mapped(
-                partial(replace_loads, rule=redirected)
-            )
 
     def _untouched(self, step: str, key: StageKey) -> Stage:
         stage = self[key]

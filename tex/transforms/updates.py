@@ -30,7 +30,7 @@ from tex.tensor.tensor import Tensor
 from tex.transforms.ranges import unmasked
 from tex.transforms.statements import Rewritten, Statement, is_box, is_builtin, linear_in
 
-_REDUCERS = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
+REDUCER_OF = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
 _MODES: dict[str, UpdateMode] = {"sum": "add", "max": "max", "min": "min"}
 _EXACT_IN_F32 = 2**24
 
@@ -82,7 +82,7 @@ def gathered(statement: Statement) -> Rewritten | None:
     old = Load(op.base, [axis.index for axis in axes])
     ops = []
     if folded:
-        reducer = builtin_reducer(_REDUCERS[op.mode], term.dtype)
+        reducer = builtin_reducer(REDUCER_OF[op.mode], term.dtype)
         masked = select(condition, term, reducer.identity[0])
         reduction = reduction_of(reducer, folded, [masked], None, None)
         total, (term,) = statement.new_stage(reducer.name, axes, reduction.results, reduction)

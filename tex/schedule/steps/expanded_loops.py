@@ -30,7 +30,6 @@ from tex.transforms import updates
 from tex.transforms.statements import Statement, linear_in
 
 _MOST_STAGES = 64
-_FOLDS = {"add": "sum", "max": "max", "min": "min", "mul": "prod"}
 
 
 class _NotExpandableError(Exception):
@@ -226,7 +225,9 @@ class _Expander:
     ) -> None:
         first, now = Load(state.init, [axis.index for axis in items]), self._time.index
         old = select(self._in_loop.simplify(in_range(now - 1, now)), running, first)
-        for name, reducer_name in _FOLDS.items() if first.dtype == running.dtype else ():
+        if first.dtype != running.dtype:
+            return
+        for name, reducer_name in updates.REDUCER_OF.items():
             reducer = builtin_reducer(reducer_name, running.dtype)
             (nothing,) = reducer.identity
             term = _term_of(value, old, name, nothing)
