@@ -11,6 +11,7 @@ from tex.tensor.axis import Axis, LoopVar
 from tex.tensor.definition import Definition
 from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.reducing.folds import builtin_reducer, reduction_of
+from tex.tensor.reducing.laws import REDUCER_OF
 from tex.tensor.reducing.regrouping import may_regroup
 from tex.tensor.running_values import Stepper
 from tex.transforms.statements import Rewritten, Statement
@@ -60,7 +61,7 @@ def update_in_pieces(
     op, scatter = statement.op, statement.definition.scatter
     if not isinstance(op, UpdateOp) or scatter is None or op.mode == "set" or op.ragged_axes:
         return None
-    reducer = builtin_reducer({"add": "sum", "mul": "prod"}.get(op.mode, op.mode), op.base.dtype)
+    reducer = builtin_reducer(REDUCER_OF[op.mode], op.base.dtype)
     length = statement.analyzer.simplify(ceil_div(axis.extent, count))
     piece = Axis(LoopVar(f"{axis.name}.piece"), Const(count))
     place = Axis(LoopVar(f"{axis.name}.place"), length)

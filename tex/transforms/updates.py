@@ -25,12 +25,12 @@ from tex.tensor.definition import Definition, Scatter
 from tex.tensor.numbers.one_value import pinned
 from tex.tensor.operations import ComputeOp, Reduction, UpdateMode, UpdateOp
 from tex.tensor.reducing.folds import builtin_reducer, reduction_of
+from tex.tensor.reducing.laws import REDUCER_OF
 from tex.tensor.subscripts import in_range, inside_axes
 from tex.tensor.tensor import Tensor
 from tex.transforms.ranges import unmasked
 from tex.transforms.statements import Rewritten, Statement, is_box, is_builtin, linear_in
 
-REDUCER_OF = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
 _MODES: dict[str, UpdateMode] = {"sum": "add", "max": "max", "min": "min"}
 _EXACT_IN_F32 = 2**24
 

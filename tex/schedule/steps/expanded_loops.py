@@ -23,6 +23,7 @@ from tex.tensor.loops import LoopOp, is_fixed_for_a_call
 from tex.tensor.operations import ComputeOp, UpdateOp
 from tex.tensor.ranges import same_extent, spatial_axis
 from tex.tensor.reducing.folds import builtin_reducer, reduction_of
+from tex.tensor.reducing.laws import REDUCER_OF
 from tex.tensor.running_values import MOST_KEPT_ROWS, stepping
 from tex.tensor.subscripts import in_range, inside_axes
 from tex.tensor.tensor import StateOp, Tensor
@@ -227,7 +228,7 @@ class _Expander:
         old = select(self._in_loop.simplify(in_range(now - 1, now)), running, first)
         if first.dtype != running.dtype:
             return
-        for name, reducer_name in updates.REDUCER_OF.items():
+        for name, reducer_name in REDUCER_OF.items():
             reducer = builtin_reducer(reducer_name, running.dtype)
             (nothing,) = reducer.identity
             term = _term_of(value, old, name, nothing)

@@ -10,7 +10,9 @@ from tex.arith.identities import always_equal
 from tex.ir.expr import Expr, Op, Var
 from tex.tensor.operations import Reducer
 
-_KINDS = {"add": "sum", "mul": "prod", "max": "max", "min": "min", "or": "any", "and": "all"}
+# The built-in reducer that folds numbers by each operator.
+REDUCER_OF = {"add": "sum", "mul": "prod", "max": "max", "min": "min"}
+_KINDS = REDUCER_OF | {"or": "any", "and": "all"}
 
 
 @dataclass(frozen=True)
